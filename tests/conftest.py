@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED = Path(os.environ.get("SCLLM_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("NLTK_DATA", str(SHARED / "nltk_data"))
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real public data, which CI must have."""
+    if not SHARED.is_dir():
+        (pytest.fail if os.environ.get("SCLLM_TEST_DATA") else pytest.skip)(f"No test data in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """Give each test its own cache, and no real key."""
+    monkeypatch.setenv("SCLLM_CACHE_DIR", str(tmp_path / "cache"))
+    for name in list(os.environ):
+        if name.endswith("_API_KEY") or name.startswith(("OPENAI_", "AZURE_OPENAI_", "OLLAMA_")):
+            monkeypatch.delenv(name)
+    return tmp_path / "cache"
