@@ -19,6 +19,7 @@ import pandas as pd
 from scipy import sparse
 
 from scllm.knowledge import genes
+from scllm.knowledge.tables import DATA
 
 WHEELS = {
     "cellconsensus==1.2.0": "11c909d4f333c211972dfdf19d9f6998878c4cd2e1715fe3c2877e2ea616ea3d",
@@ -148,7 +149,7 @@ def write_weights(weights: pd.DataFrame, sources: dict[str, int], path: Path) ->
 def main() -> None:
     """Write every generated table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=genes.DATA)
+    parser.add_argument("--out", type=Path, default=DATA)
     out = parser.parse_args().out
     with TemporaryDirectory() as folder:
         wheels = Wheels(Path(folder))
@@ -160,7 +161,9 @@ def main() -> None:
         tables["symbols_mouse"] = symbols(names["mouse"], human)
     write_weights(weights, sources, out / "weights.npz")
     for name, table in tables.items():
-        table.to_csv(out / f"{name}.tsv.gz", sep="\t", index=False, compression={"method": "gzip", "mtime": 0})
+        table.to_csv(
+            out / f"{name}.tsv.gz", sep="\t", index=False, compression={"method": "gzip", "mtime": 0}
+        )
 
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
-from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-DATA = Path(__file__).parent / "data"
+from scllm.knowledge.tables import read_table
 
 _SPECIES = {
     **dict.fromkeys(["human", "homo sapiens", "hs", "hsapiens", "h. sapiens"], "human"),
@@ -20,7 +20,7 @@ _GENOME_PREFIX = re.compile(r"^(HG\d\d|GRC[HM]\d\d|MM\d\d?)(-\d{4}-A)?-+")
 # R puts an X before a leading digit; R and anndata number repeated names.
 _DECORATION = re.compile(r"^X(?=\d)|-\d{1,2}$")
 _UNNAMED = re.compile(
-    r"(ENS[A-Z]*G\d+|LOC\d+|LINC\d{5}|GM\d{3,}|[A-Z]{1,2}\d{5,6}|X?[0-9A-Z]\d{6}[A-Z]\d\dRIK\d?"
+    r"(ENS(MUS)?G\d+|LOC\d+|LINC\d{5}|GM\d{3,}|[A-Z]{1,2}\d{5,6}|X?[0-9A-Z]\d{6}[A-Z]\d\dRIK\d?"
     r"|(RP\d{1,2}|CT[A-D]|CH\d+|GS\d|KB|LA16C|LL[0-9A-Z]+|XX[A-Z]*|WI2)-[0-9A-Z]*\d[A-Z]+\d+)(-\d+)*$"
 )
 _RIBOSOMAL = re.compile(r"(RP[LS]\d+[ALXY]?\d?|RPL36AL|RPLP\d|RPSA|FAU|UBA52)(P\d+|-PS\d*|-RS\d*)?$")
@@ -47,17 +47,19 @@ class _Names:
     """One species' symbols."""
 
     def __init__(self, species: str) -> None:
-        table = _read(f"symbols_{species}")
+        table = read_table(f"symbols_{species}.tsv.gz")
         self.species = species
         self.symbols: list[str] = table["symbol"].to_list()
         self.human: list[str] = table["human"].to_list()
         self.pseudogene: list[str] = table["pseudogene"].to_list()
-        self.rows = {name: row for row, cell in enumerate(table["aliases"].to_list()) for name in cell.split()}
+        self.rows = {
+            name: row for row, cell in enumerate(table["aliases"].to_list()) for name in cell.split()
+        }
         self.rows.update(zip(map(spelling, self.symbols), range(len(table)), strict=True))
 
     @cached_property
     def ids(self) -> dict[str, str]:
-        table = _read(f"loci_{self.species}", ["gene_id", "symbol"])
+        table = read_table(f"loci_{self.species}.tsv.gz", ["gene_id", "symbol"])
         return dict(zip(table["gene_id"].to_list(), table["symbol"].to_list(), strict=True))
 
     def lookup(self, name: str) -> Gene:
@@ -77,10 +79,6 @@ class _Names:
         symbol = self.symbols[row]
         kind = _kind(symbol.upper()) or ("pseudogene" if self.pseudogene[row] == "1" else "")
         return Gene(symbol, (self.human[row] or symbol).upper(), True, kind, name if as_given else symbol)
-
-
-def _read(name: str, columns: list[str] | None = None) -> pd.DataFrame:
-    return pd.read_csv(DATA / f"{name}.tsv.gz", sep="\t", usecols=columns, dtype=object, na_filter=False)
 
 
 _names = cache(_Names)
@@ -106,7 +104,7 @@ def species_name(species: str) -> str:
     return _SPECIES.get(species.strip().lower().replace("_", " "), species.strip())
 
 
-def infer_species(names: Sequence[str]) -> str:
+def infer_species(names: Sequence[str] | np.ndarray) -> str:
     """Tell whether gene names are closer to human or to mouse, even when upper-cased."""
     sample = list(names[:: max(1, len(names) // 1000)])
     mouse_style = sum("ENSMUSG" in name or (name[:1].isupper() and name[1:2].islower()) for name in sample)
@@ -126,7 +124,7 @@ def resolve(names: Iterable[str], species: str) -> list[Gene]:
 
 def recognised(genes: Iterable[Gene]) -> tuple[int, int]:
     """Count the recognised genes, and all genes but the clone names that no nomenclature lists."""
-    flags = [g.known for g in genes if g.known or g.kind != "unnamed" or g.key.startswith("ENS")]
+    flags = [gene.known for gene in genes if gene.known or gene.kind != "unnamed"]
     return sum(flags), len(flags)
 
 
@@ -137,5 +135,5 @@ def coordinates(genome: str) -> pd.DataFrame:
             f"No gene coordinates are bundled for {genome!r}, only for hg38 (GRCh38) and mm39 (GRCm39). "
             "Provide a GTF file or a table of coordinates for your build."
         )
-    table = _read(f"loci_{_GENOMES[genome.lower()]}")
+    table = read_table(f"loci_{_GENOMES[genome.lower()]}.tsv.gz")
     return table[table["chrom"] != ""].astype({"start": int, "end": int}).reset_index(drop=True)

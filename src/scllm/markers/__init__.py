@@ -1,1 +1,1 @@
-"""."""
+"""From a matrix or a marker table to ranked markers."""

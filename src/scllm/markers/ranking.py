@@ -1,0 +1,84 @@
+"""Ranked markers of an AnnData's clusters, as a table or as evidence for annotation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from scllm.markers.cluster import MAX_MARKERS, Cluster, Expression
+from scllm.markers.features import Features
+from scllm.markers.matrix import SCALED
+from scllm.markers.welch import Summary, p_values, top
+
+MIN_CELLS = 2
+SENTENCE_LENGTH = 100
+
+
+def marker_table(summary: Summary, eligible: np.ndarray, n_genes: int) -> pd.DataFrame:
+    """Return each cluster's best features with scanpy's column names. One cell is too few to test."""
+    features = summary.matrix.var.index.to_numpy()
+    parts = []
+    for i in np.flatnonzero(summary.sizes[:-1] >= MIN_CELLS):
+        scores, freedom = summary.test(i)
+        best = top(scores, eligible, n_genes)
+        own, rest = summary.averages(i, best)
+        plain, adjusted = p_values(scores, freedom, best)
+        missing = np.full(len(best), np.nan)
+        scaled = summary.matrix.kind == SCALED
+        parts.append(
+            {
+                "group": np.full(len(best), i),
+                "names": features[best],
+                "scores": scores[best],
+                "logfoldchanges": missing if scaled else _log_fold_change(own[0], rest[0]),
+                "pvals": plain,
+                "pvals_adj": adjusted,
+                "pct_nz_group": own[2] if summary.has_fractions else missing,
+                "pct_nz_reference": rest[2] if summary.has_fractions else missing,
+            }
+        )
+    if not parts:
+        raise ValueError("Every cluster has a single cell, which is too few to test.")
+    table = pd.DataFrame({column: np.concatenate([part[column] for part in parts]) for column in parts[0]})
+    table["group"] = pd.Categorical.from_codes(table["group"], summary.names).remove_unused_categories()
+    return table
+
+
+def _log_fold_change(own: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    return np.log2((np.expm1(own) + 1e-9) / (np.expm1(np.maximum(rest, 0)) + 1e-9))
+
+
+def clusters(
+    summary: Summary, features: Features, tissues: Sequence[str | None], n_genes: int | None = None
+) -> list[Cluster]:
+    """Return the evidence about each cluster."""
+    columns = features.columns(summary.sums[:, :, 0].sum(0))
+    depths = summary.sums[:-1, :, 2] @ summary.matrix.genes / summary.sizes[:-1]
+    typical_depth = max(float(np.median(depths)), 1)
+    found = []
+    for i, name in enumerate(summary.names):
+        scores = summary.test(i)[0]
+        own, rest = summary.averages(i)
+        # Ribosomal genes alone can fill the top of a list, so the informative ones are ranked apart.
+        n = max(n_genes or 0, MAX_MARKERS)
+        best = top(
+            scores, np.union1d(top(scores, features.all, n), top(scores, features.informative, n)), 2 * n
+        )
+        best = best[scores[best] > 0] if summary.sizes[i] >= MIN_CELLS else best[:0]
+        fractions = Expression(columns, own[2].astype(np.float32), rest[2].astype(np.float32))
+        found.append(
+            Cluster(
+                name,
+                [features.genes[column] for column in best],
+                features.species,
+                tissues[i],
+                n_cells=int(summary.sizes[i]),
+                expression=fractions if summary.has_fractions else None,
+                relative_depth=depths[i] / typical_depth if summary.has_fractions else None,
+                sentence=[
+                    features.genes[column].symbol for column in top(own[0], features.all, SENTENCE_LENGTH)
+                ],
+                recognised=features.recognised,
+            )
+        )
+    return found
