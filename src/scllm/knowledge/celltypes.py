@@ -7,8 +7,24 @@ from functools import cache
 from scllm.knowledge import ontology
 from scllm.knowledge.tables import DATA, read_table
 
-MIXED = "mixed"
-"""The family of umbrella terms such as leukocyte."""
+LINEAGES = {
+    family: lineage
+    for lineage, families in {
+        "T/NK": ["T/NK", "innate lymphoid"],
+        "B": ["B/plasma"],
+        "myeloid": ["monocyte/macrophage", "dendritic", "granulocyte", "mast"],
+        "erythroid": ["erythroid"],
+        "megakaryocyte": ["megakaryocyte"],
+        "epithelial": ["epithelial", "hepatocyte", "endocrine", "trophoblast"],
+        "endothelial": ["endothelial"],
+        "mesenchymal": ["fibroblast", "pericyte", "smooth muscle", "adipocyte", "skeletal"],
+        "striated muscle": ["skeletal muscle", "cardiomyocyte"],
+        "neuron": ["neuron"],
+        "glia": ["astrocyte", "oligodendrocyte", "other glia", "melanocyte"],
+    }.items()
+    for family in families
+}
+"""The lineage of each family. Progenitors and umbrella terms have none, as they show several."""
 
 
 @dataclass(frozen=True)

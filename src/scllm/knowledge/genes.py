@@ -99,6 +99,11 @@ def spelling(name: str) -> str:
     return name.strip().upper().replace(".", "-").replace("_", "-")
 
 
+def split_names(text: str) -> list[str]:
+    """Split a typed or pasted list of genes."""
+    return re.findall(r"[^\s,;|\[\]()'\"]+", text)
+
+
 def species_name(species: str) -> str:
     """Return `"human"` or `"mouse"` for their usual names, and any other species as it is."""
     return _SPECIES.get(species.strip().lower().replace("_", " "), species.strip())
@@ -126,6 +131,12 @@ def recognised(genes: Iterable[Gene]) -> tuple[int, int]:
     """Count the recognised genes, and all genes but the clone names that no nomenclature lists."""
     flags = [gene.known for gene in genes if gene.known or gene.kind != "unnamed"]
     return sum(flags), len(flags)
+
+
+@cache
+def states() -> dict[str, str]:
+    """Return, by atlas key, the genes that show a state any cell can be in, with that state."""
+    return {gene: row.state for row in read_table("states.tsv").itertuples() for gene in row.genes.split()}
 
 
 def coordinates(genome: str) -> pd.DataFrame:

@@ -89,6 +89,8 @@ class Backend(ABC):
     """How results and messages refer to the model."""
     max_attempts: int = 3
     """How often a request is made before its unusable replies count as a failure."""
+    longer_retries: bool = True
+    """Whether a reply that was cut off is asked for again with twice the tokens."""
     scores_choices: bool = False
     """Whether replies carry the likelihood of `Request.choices`."""
     chat: bool = True

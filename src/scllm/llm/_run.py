@@ -137,9 +137,9 @@ class _Job:
     def retry(self, reply: Reply) -> "_Job":
         """Ask again, changed so that a deterministic model need not repeat itself."""
         request = replace(self.request, attempt=self.attempt)
-        if reply.error == CUT_OFF:
+        if reply.error == CUT_OFF and self.queue.backend.longer_retries:
             request = replace(request, max_tokens=2 * request.max_tokens)
-        elif reply.text and self.question.reminder:
+        elif reply.text and not reply.error and self.question.reminder:
             *earlier, last = self.question.request.messages
             reminded = {**last, "content": f"{last['content']}\n\n{self.question.reminder}"}
             request = replace(request, messages=[*earlier, reminded])

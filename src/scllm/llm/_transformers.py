@@ -39,6 +39,9 @@ class Transformers(Backend):
         Seeds sampling, without touching torch's global state.
     """
 
+    # A small model that reaches the limit is looping, and would only loop for longer.
+    longer_retries = False
+
     def __init__(
         self,
         model: str,

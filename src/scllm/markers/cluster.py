@@ -1,7 +1,8 @@
 """The evidence about one cluster, in the form that annotation takes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -38,9 +39,17 @@ class Cluster:
     tissue: str | None = None
     n_cells: int | None = None
     expression: Expression | None = None
+    strongest: Sequence[Gene] = ()
+    """Markers by the size of their difference. The t-test also ranks steady, faint differences high."""
+    contrast: Callable[[Mapping[str, str]], dict[str, list[Gene]]] | None = field(default=None, repr=False)
+    """Given the data's clusters with their families, returns the genes that set each apart within its own."""
     relative_depth: float | None = None
     """Genes detected per cell, as a share of the same in the typical cluster."""
+    chosen: bool = False
+    """Whether the user picked these markers, so that none is to be left out."""
     proteins: Sequence[str] = ()
+    """Enriched antibodies, best first."""
+    protein_genes: Sequence[Gene] = ()
     parent: str | None = None
     """The ontology term of the type that this is a subcluster of."""
     sentence: Sequence[str] = field(default=(), repr=False)
@@ -48,7 +57,7 @@ class Cluster:
     recognised: tuple[int, int] = (1, 1)
     """How many of the data's gene names are human or mouse ones, and out of how many."""
 
-    @property
+    @cached_property
     def informative(self) -> list[Gene]:
         """The markers that can say something of identity, each gene once."""
         first: dict[str, Gene] = {}
@@ -59,7 +68,11 @@ class Cluster:
 
 
 def from_lists(
-    markers: Mapping[str, Sequence[str]], *, species: str | None = None, tissue: str | None = None
+    markers: Mapping[str, Sequence[str]],
+    *,
+    species: str | None = None,
+    tissue: str | None = None,
+    chosen: bool = True,
 ) -> list[Cluster]:
     """Return clusters from ranked gene names, all of one species."""
     names = list(dict.fromkeys(name for ranked in markers.values() for name in ranked))
@@ -67,6 +80,13 @@ def from_lists(
     resolved = dict(zip(names, genes.resolve(names, species), strict=True))
     known = genes.recognised(resolved.values())
     return [
-        Cluster(name, [resolved[gene] for gene in dict.fromkeys(ranked)], species, tissue, recognised=known)
+        Cluster(
+            name,
+            [resolved[gene] for gene in dict.fromkeys(ranked)],
+            species,
+            tissue,
+            chosen=chosen,
+            recognised=known,
+        )
         for name, ranked in markers.items()
     ]

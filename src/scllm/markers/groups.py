@@ -1,6 +1,7 @@
 """Clusters of cells, read from `.obs`."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,26 +60,36 @@ def partition(column: pd.Series) -> Groups:
     return Groups(order, np.array([*(position[name] for name in names), len(order)])[values.codes])
 
 
-def read_groups(obs: pd.DataFrame, groupby: str, *, argument: str = "groupby", at_least: int = 2) -> Groups:
+def read_groups(
+    groupby: str,
+    read: Callable[[str], pd.Series | None],
+    columns: Iterable[str],
+    *,
+    argument: str = "groupby",
+    at_least: int = 2,
+) -> Groups:
     """Return the clusters in a column, or explain why it has none and which columns do."""
-    problem = _problem(obs[groupby], at_least) if groupby in obs else "is not a column of `.obs`"
-    if problem:
-        usable = [column for column in obs if not _problem(obs[column], at_least)]
+    column = read(groupby)
+    problem = _problem(column, at_least)
+    if column is None or problem:
+        usable = [name for name in columns if not _problem(read(name), at_least)]
         advice = f"Usable columns: {listing(usable)}." if usable else "Cluster first, as with `sc.tl.leiden`."
         raise ValueError(f"`{argument}={groupby!r}` {problem}. {advice}")
-    return partition(obs[groupby])
+    return partition(column)
 
 
-def _problem(column: pd.Series, at_least: int) -> str:
+def _problem(column: pd.Series | None, at_least: int) -> str:
+    if column is None:
+        return "is not a column of `.obs`"
     values = column.dropna().unique()
     if column.dtype.kind == "f" and (np.asarray(values, float) % 1 != 0).any():
         return "is continuous, not a clustering"
     if len(values) < at_least:
-        return f"has {'only one cluster' if len(values) else 'no values'}, and markers need others to compare with"
+        return "has only one cluster, and markers need a second" if len(values) else "is empty"
     if len(values) > MAX_CLUSTERS:
         return f"has {len(values):,} distinct values, above the limit of {MAX_CLUSTERS:,} clusters"
     # Whole numbers such as `n_genes` take a new value every few cells.
     crowded = len(values) > 50 and len(values) > len(column) / (10 if column.dtype.kind in "iuf" else 1.5)
     if crowded and not isinstance(column.dtype, pd.CategoricalDtype):
-        return f"looks continuous, with {len(values):,} values in {len(column):,} cells (if not, make it categorical)"
+        return f"looks continuous, with {len(values):,} distinct values (if it is not, make it categorical)"
     return ""

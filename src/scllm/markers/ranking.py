@@ -1,17 +1,25 @@
 """Ranked markers of an AnnData's clusters, as a table or as evidence for annotation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from scllm.knowledge.genes import Gene
 from scllm.markers.cluster import MAX_MARKERS, Cluster, Expression
 from scllm.markers.features import Features
-from scllm.markers.matrix import SCALED
+from scllm.markers.groups import Groups
+from scllm.markers.matrix import SCALED, choose_matrix
 from scllm.markers.welch import Summary, p_values, top
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 MIN_CELLS = 2
 SENTENCE_LENGTH = 100
+_MIN_SCORE = 3
 
 
 def marker_table(summary: Summary, eligible: np.ndarray, n_genes: int) -> pd.DataFrame:
@@ -48,6 +56,15 @@ def _log_fold_change(own: np.ndarray, rest: np.ndarray) -> np.ndarray:
     return np.log2((np.expm1(own) + 1e-9) / (np.expm1(np.maximum(rest, 0)) + 1e-9))
 
 
+def from_anndata(
+    adata: "AnnData", groups: Groups, *, tissue: str | None = None, species: str | None = None
+) -> list[Cluster]:
+    """Return the evidence about each cluster, with the matrix and gene names chosen automatically."""
+    matrix = choose_matrix(adata)
+    features = Features(matrix, adata.var, species=species)
+    return clusters(Summary(matrix, groups), features, [tissue] * len(groups.names))
+
+
 def clusters(
     summary: Summary, features: Features, tissues: Sequence[str | None], n_genes: int | None = None
 ) -> list[Cluster]:
@@ -55,6 +72,7 @@ def clusters(
     columns = features.columns(summary.sums[:, :, 0].sum(0))
     depths = summary.sums[:-1, :, 2] @ summary.matrix.genes / summary.sizes[:-1]
     typical_depth = max(float(np.median(depths)), 1)
+    contrast = partial(_contrast, summary, features)
     found = []
     for i, name in enumerate(summary.names):
         scores = summary.test(i)[0]
@@ -74,6 +92,8 @@ def clusters(
                 tissues[i],
                 n_cells=int(summary.sizes[i]),
                 expression=fractions if summary.has_fractions else None,
+                strongest=_strongest(features, scores, own[0] - rest[0]) if len(best) else [],
+                contrast=contrast,
                 relative_depth=depths[i] / typical_depth if summary.has_fractions else None,
                 sentence=[
                     features.genes[column].symbol for column in top(own[0], features.all, SENTENCE_LENGTH)
@@ -82,3 +102,18 @@ def clusters(
             )
         )
     return found
+
+
+def _strongest(features: Features, scores: np.ndarray, gain: np.ndarray) -> list[Gene]:
+    clear = features.informative[scores[features.informative] > _MIN_SCORE]
+    return list(dict.fromkeys(features.genes[column] for column in top(gain, clear, MAX_MARKERS)))
+
+
+def _contrast(summary: Summary, features: Features, families: Mapping[str, str]) -> dict[str, list[Gene]]:
+    narrowed = summary.among([families.get(name) for name in summary.names])
+    genes = {}
+    for i, name in enumerate(summary.names):
+        if narrowed.n_compared(i) != summary.n_compared(i) and summary.sizes[i] >= MIN_CELLS:
+            own, rest = narrowed.averages(i)
+            genes[name] = _strongest(features, narrowed.test(i)[0], own[0] - rest[0])
+    return genes

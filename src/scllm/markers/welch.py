@@ -1,6 +1,7 @@
 """Welch's t-test of each cluster against the other cells, from per-cluster sums."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,7 @@ MAX_SUMS = 400_000_000
 class Summary:
     """Each cluster's sums over a matrix, and the cells that it is compared with."""
 
-    def __init__(self, matrix: Matrix, groups: Groups, parents: Sequence[str | None] | None = None) -> None:
+    def __init__(self, matrix: Matrix, groups: Groups) -> None:
         self.matrix, self.names, self.sizes = matrix, groups.names, groups.sizes
         if len(self.sizes) * len(matrix.var) > MAX_SUMS:
             raise ValueError(
@@ -31,15 +32,26 @@ class Summary:
                 f"The matrix `{matrix.name}` holds NaN or infinite values, which affect {broken.sum():,} "
                 f"features ({listing(matrix.var.index[broken], 3)}). Remove them, or pass another `layer`."
             )
-        siblings: dict[str | None, list[int]] = {}
-        for i, parent in enumerate(parents or ()):
-            siblings.setdefault(parent, []).append(i)
         self._pools = [everything] * len(self.names)
-        for parent, members in siblings.items():
-            pool = self.sums[members].sum(0), int(self.sizes[members].sum())
+
+    def among(self, parents: Sequence[str | None]) -> "Summary":
+        """Compare each cluster only with the others of its parent, if there are any."""
+        siblings: dict[str, list[int]] = {}
+        for i, parent in enumerate(parents):
+            if parent is not None:
+                siblings.setdefault(parent, []).append(i)
+        narrowed = copy(self)
+        narrowed._pools = list(self._pools)
+        for members in siblings.values():
+            pool = sum(self.sums[i] for i in members), int(self.sizes[members].sum())
             for i in members:
-                if parent is not None and pool[1] - self.sizes[i] > 1:
-                    self._pools[i] = pool
+                if pool[1] - self.sizes[i] > 1:
+                    narrowed._pools[i] = pool
+        return narrowed
+
+    def n_compared(self, i: int) -> int:
+        """Return the number of cells that a cluster is compared with."""
+        return self._pools[i][1] - int(self.sizes[i])
 
     @property
     def has_fractions(self) -> bool:
@@ -52,13 +64,13 @@ class Summary:
 
     def averages(self, i: int, columns: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean, mean square and fraction expressing of a cluster, and of the rest."""
-        own, (pool, n_pool) = self.sums[i, columns], self._pools[i]
-        return (own / self.sizes[i]).T, ((pool[columns] - own) / max(n_pool - self.sizes[i], 1)).T
+        own, pool = self.sums[i, columns], self._pools[i][0]
+        return (own / max(self.sizes[i], 1)).T, ((pool[columns] - own) / max(self.n_compared(i), 1)).T
 
     def test(self, i: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the t statistic of every feature, and its degrees of freedom."""
         own, rest = self.averages(i)
-        n_own, n_rest = max(self.sizes[i], 2), max(self._pools[i][1] - self.sizes[i], 2)
+        n_own, n_rest = max(self.sizes[i], 2), max(self.n_compared(i), 2)
         first, second = self._squared_error(own, n_own), self._squared_error(rest, n_rest)
         difference = own[0] - rest[0]
         difference[np.abs(difference) <= 1e-12 * np.abs(own[0])] = 0  # Rounding in a constant feature.
