@@ -31,14 +31,14 @@ def atomic(path: StrPath) -> Iterator[Path]:
         draft.replace(target)
 
 
-def fetch_github(repository: str, commit: str, path: str, sha256: str, *, lfs: bool = False) -> Path:
+def fetch_github(repository: str, commit: str, path: str, sha256: str, *, lfs: bool = False, folder: str | None = None) -> Path:
     """Download one pinned file into the cache, once, and return its local path."""
     import pooch
 
     host = "media.githubusercontent.com/media" if lfs else "raw.githubusercontent.com"
     url = f"https://{host}/{repository}/{commit}/{path}"
-    folder = cache_dir() / "datasets" / repository.rpartition("/")[2]
+    local = cache_dir() / "datasets" / (folder or repository.rpartition("/")[2])
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=Path(path).name, path=folder))
+        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=Path(path).name, path=local))
     except OSError as error:
-        raise OSError(f"Could not download {url}. Without a network, put that file in {folder}.") from error
+        raise OSError(f"Could not download {url}. Without a network, put that file in {local}.") from error

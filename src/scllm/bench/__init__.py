@@ -1,1 +1,5 @@
-"""."""
+"""Benchmarks: SOAR, SOAR-MultiOmics, SC-Arena, and your own labels."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -57,12 +57,12 @@ def _log_fold_change(own: np.ndarray, rest: np.ndarray) -> np.ndarray:
 
 
 def from_anndata(
-    adata: "AnnData", groups: Groups, *, tissue: str | None = None, species: str | None = None
+    adata: "AnnData", groups: Groups, *, tissue: str | None = None, species: str | None = None, n_genes: int | None = None
 ) -> list[Cluster]:
     """Return the evidence about each cluster, with the matrix and gene names chosen automatically."""
     matrix = choose_matrix(adata)
     features = Features(matrix, adata.var, species=species)
-    return clusters(Summary(matrix, groups), features, [tissue] * len(groups.names))
+    return clusters(Summary(matrix, groups), features, [tissue] * len(groups.names), n_genes)
 
 
 def clusters(

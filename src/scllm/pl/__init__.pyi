@@ -1,0 +1,3 @@
+from ._translation import translation
+
+__all__ = ["translation"]
