@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import anndata
 import pytest
 from hypothesis import settings
+from loopback import Server
+
+import scllm
 
 SHARED = Path(os.environ.get("SCLLM_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -28,3 +32,29 @@ def cache(tmp_path, monkeypatch):
         if name.endswith("_API_KEY") or name.startswith(("OPENAI_", "AZURE_OPENAI_", "OLLAMA_")):
             monkeypatch.delenv(name)
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """A small real chat model, with short replies."""
+    pytest.importorskip("transformers")
+    return scllm.llm.Transformers("HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=64)
+
+
+@pytest.fixture(scope="session")
+def _pbmc(shared):
+    return anndata.read_h5ad(shared / "cells/pbmc3k.h5ad")
+
+
+@pytest.fixture
+def pbmc(_pbmc):
+    """Counts of 2,638 blood cells, with nine types in `cell_type` and as numbers in `leiden`."""
+    adata = _pbmc.copy()
+    adata.obs["leiden"] = adata.obs["cell_type"].cat.rename_categories(list("012345678"))
+    return adata

@@ -98,6 +98,12 @@ def write(container: Container, key: str, result: Result, groups: Groups) -> Non
     }
 
 
+def result_columns(stored: Mapping[str, Any], key: str) -> list[str]:
+    """Return the columns of `.obs` that belong to a stored result."""
+    labels = [key, *json.loads(stored["roll_ups"])]
+    return [*labels, *(f"{name}_ontology_id" for name in labels), f"{key}_confidence"]
+
+
 def current_groups(container: Container, key: str, result: Result) -> Groups:
     """Return the clusters that a result describes, and make sure that they are still those."""
     groups = container.groups(result.params["groupby"], at_least=1)

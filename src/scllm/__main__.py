@@ -1,0 +1,5 @@
+"""`python -m scllm`."""
+
+from scllm.cli import main
+
+raise SystemExit(main())
