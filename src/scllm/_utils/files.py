@@ -31,7 +31,7 @@ def atomic(path: StrPath) -> Iterator[Path]:
         draft.replace(target)
 
 
-def fetch_github(repository: str, commit: str, path: str, sha256: str, *, lfs: bool = False, folder: str | None = None) -> Path:
+def fetch_github(repository: str, commit: str, path: str, sha256: str | None, *, lfs: bool = False, folder: str | None = None) -> Path:
     """Download one pinned file into the cache, once, and return its local path."""
     import pooch
 
@@ -39,6 +39,6 @@ def fetch_github(repository: str, commit: str, path: str, sha256: str, *, lfs: b
     url = f"https://{host}/{repository}/{commit}/{path}"
     local = cache_dir() / "datasets" / (folder or repository.rpartition("/")[2])
     try:
-        return Path(pooch.retrieve(url, f"sha256:{sha256}", fname=Path(path).name, path=local))
+        return Path(pooch.retrieve(url, sha256 and f"sha256:{sha256}", fname=Path(path).name, path=local))
     except OSError as error:
         raise OSError(f"Could not download {url}. Without a network, put that file in {local}.") from error

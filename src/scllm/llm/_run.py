@@ -31,6 +31,8 @@ class Question:
     """Added to the prompt after a reply that was not accepted."""
     expected_tokens: int = 200
     """The usual length of a reply, for dry runs."""
+    keep_cut_off: bool = False
+    """Whether a reply that hit the token limit counts as it is, once a longer one cannot be had."""
 
 
 class Run:
@@ -195,6 +197,9 @@ class _Queue:
         return self.run.usage.cost + self._reserved + job.reserved > self.run.max_cost
 
     def finish(self, job: _Job, reply: Reply) -> None:
+        longest = job.attempt >= self.backend.max_attempts or not self.backend.longer_retries
+        if reply.error == CUT_OFF and reply.text and longest and job.question.keep_cut_off:
+            reply = replace(reply, error="")
         usable = _usable(job.question, reply)
         if usable and self.caches:
             self.run.cache.put(job.key, reply)
