@@ -24,8 +24,8 @@ _ECHO = re.compile(
 )
 _START = r"(?:^[ \t>•\d.-]{0,6}|(?<=[.;|] )|\[)"
 _FIELD = re.compile(
-    rf"{_START}(?:final |predicted[ _]|most likely )?(label|answer|cell[ _]type(?: name)?|annotation|conclusion)"
-    r" ?[:=]\s{0,9}(.+)",
+    rf"{_START}(?:final |predicted[ _]|most likely )?"
+    r"(label|answer|cell[ _]type(?: name)?|annotation|conclusion) ?[:=]\s{0,9}(.+)",
     _FLAGS,
 )
 _CONFIDENCE = re.compile(
@@ -50,14 +50,18 @@ _ASIDE = re.compile(
 )
 _UNKNOWN = re.compile(
     r"(?:unknown|unclear|undetermined|unassigned|uncertain|indeterminate|none|n/a)(?: cells?(?: type)?)?$"
-    r"|(?:it )?can(?:not|'t) be determined|unknown\b",
+    r"|unknown\b",
     re.IGNORECASE,
 )
+# "I" is a pronoun except in "type I" and "I cell".
 _PROSE = re.compile(
-    r"\b(?:(?-i:I)(?= [a-z]{2}|['’])(?! (?:cell|alveol|pneumo|muscle|fib|hair|spiral))|sorry|can(?:not|['’]t)|unable|please|you|is|are|be|not|markers?|genes?|let's"
-    r"|sure|hello|okay|error|reasoning)\b|[?<>{}]",
+    r"(?<!type )\b(?-i:I)\b(?= (?!cell)|['’])|[?<>{}]"
+    r"|\b(?:sorry|can(?:not|['’]t)?|unable|please|you|sure|hello|okay|error|reasoning|let's|markers?|genes?"
+    r"|is|are|be|not|ha(?:s|ve)|express(?:es)?|shows?|suggests?|indicates?|points?|marks?)\b",
     re.IGNORECASE,
 )
+_REFUSAL = re.compile(r"\W*(?:I['’]m sorry|I can(?:not|['’]t)|I(?:['’]| a)m (?:unable|not able)|Sorry)")
+_UNDECIDED = re.compile(r"can(?:not|['’]t) be (?:determined|identified|assigned)", re.IGNORECASE)
 _NEGATED = re.compile(
     r"(?:\b(?:not|no|than|unlike|nor|against|excludes?|rules? out)\b[^.,;]{0,20})$", re.IGNORECASE
 )
@@ -123,8 +127,10 @@ def _label_in(text: str, genes: Sequence[str], bold: Sequence[str] = ()) -> str 
     for name in (*concluded, *(_name(part, genes) for part in bold[::-1]), bare):
         if name and (name == UNKNOWN or resolver.resolve(name) or name.lower().endswith(("cell", "cells"))):
             return name
-    if re.match(r"\W*(?:I['’]m sorry|I can(?:not|['’]t)|I['’]?( a)?m (?:unable|not able)|Sorry)", text):
+    if _REFUSAL.match(text):
         return None
+    if _UNDECIDED.search(first_line):
+        return UNKNOWN
     position = 0
     for name in resolver.mentions(text):
         position = max(text.find(name, position), 0)

@@ -16,7 +16,10 @@ SOAR_SYSTEM = (
     "You are a biology expert who always responds the cell type annotation result by carefully "
     "considering the markers provided by the user."
 )
-SOAR_QUESTION = "Given the following markers [{genes}], what is the specific cell type{place} corresponding to these markers?"
+SOAR_QUESTION = (
+    "Given the following markers [{genes}], what is the specific cell type{place} "
+    "corresponding to these markers?"
+)
 SOAR_ZERO_SHOT = "The most likely cell type (directly return one cell type name) is"
 SOAR_REASONING = "Let's think step by step."
 SOAR_SUMMARY = "In summary, the most likely cell type (directly return one cell type name) is"
@@ -58,7 +61,7 @@ def _sample_facts(cluster: Cluster, context: str | None) -> list[str]:
     facts = [f"Context: {_quoted(context)}"] if context else []
     if cluster.parent:
         facts.append(
-            f"The cluster was split from one labelled {label_of(cluster.parent)}; markers set it apart from its siblings."
+            f"This is a subcluster of cells labelled {label_of(cluster.parent)}, compared with the others."
         )
     if cluster.proteins:
         facts.append(f"Enriched surface proteins: {', '.join(map(_quoted, cluster.proteins))}")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from scllm.annotation.scoring import N_MARKERS, Scorer, Scores
+from scllm.annotation.scoring import FULLY_EXPRESSED, N_MARKERS, Scorer, Scores
 from scllm.annotation.vocabulary import Vocabulary
 from scllm.knowledge.atlas import Atlas
 from scllm.knowledge.celltypes import CellType
@@ -23,11 +23,10 @@ N_CANDIDATES = 10
 SUPPORT = 2.0
 """The evidence from one gene that counts as support for a type."""
 # Intercept, expected credit and log evidence, from `scripts/fit_settings.py`.
-CALIBRATION = (-2.0, 4.0, 0.2)
+CALIBRATION = (-3.18, 3.88, 0.55)
 
 _CONTRAST_WEIGHT = 1.2
 _MIN_CREDIT = 0.1
-_MIN_EXPRESSED = 0.5
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,9 @@ class Retrieval:
     def candidate(self, entry: int) -> Candidate:
         """Describe one of the vocabulary's entries for this cluster."""
         evidence = self.evidence_for(entry)
-        strongest = np.argsort(-evidence, kind="stable")[:8]
+        strongest = np.argsort(
+            -evidence * (evidence >= SUPPORT) / (1 + np.arange(len(evidence)) / 30), kind="stable"
+        )[:8]
         support = [self.genes[i].symbol for i in sorted(strongest.tolist()) if evidence[i] >= SUPPORT]
         return Candidate(self.vocabulary.entries[entry], float(self.probability[entry]), support)
 
@@ -136,4 +137,4 @@ def _beats_chance(score: Scores, atlas: Atlas) -> bool:
     # About nine in ten lists of random genes stay below this.
     chance = 3.0 + 0.35 * np.sqrt(min(sum(gene.known for gene in score.genes), N_MARKERS))
     expressed = score.features.get("family_expressed", np.zeros(len(atlas.types))) @ score.posterior
-    return bool(strength > chance or expressed > _MIN_EXPRESSED)
+    return bool(strength > chance or expressed > 0.9 * FULLY_EXPRESSED)

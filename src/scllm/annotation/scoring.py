@@ -9,7 +9,7 @@ from scipy import special
 
 from scllm.knowledge import ontology
 from scllm.knowledge.atlas import Atlas
-from scllm.knowledge.celltypes import nearest_type
+from scllm.knowledge.celltypes import UMBRELLA, nearest_type
 from scllm.knowledge.genes import Gene, states
 from scllm.knowledge.tissues import match_tissue
 from scllm.markers.cluster import Cluster, Expression
@@ -18,19 +18,27 @@ N_MARKERS = 30
 
 WEIGHTS = {
     # Fitted by `scripts/fit_settings.py`.
-    "evidence": 0.41,
-    "relative_evidence": 4.4,
-    "usage": 0.24,
-    "sources": 0.3,
-    "occurrence": 0.5,
-    "never_occurs": -1.3,
+    "evidence": 0.32,
+    "relative_evidence": 5.97,
+    "negative_markers": -0.59,
+    "usage": 0.18,
+    "sources": 0.4,
+    "occurrence": 0.48,
+    "never_occurs": -1.85,
+    "umbrella": -0.64,
     # These need a matrix, and were chosen on a coarse grid.
-    "matrix_evidence": 0.2,
+    "matrix_evidence": 0.3,
     "family_expressed": 8.0,
     "canonical_absent": -3.0,
     "negative_expressed": -3.0,
+    # Set by judgement.
     "within_parent": 4.0,
+    "protein_evidence": 0.4,
+    "negative_proteins": -2.0,
 }
+
+FULLY_EXPRESSED = 0.55
+"""Beyond this, a family's markers are more abundant but no more present."""
 
 _HALF_RANK = 30
 _STATE_WEIGHT = 0.3
@@ -59,6 +67,10 @@ class Scorer:
     def __init__(self, atlas: Atlas, n_genes: int | None = None) -> None:
         self.atlas, self.n_genes = atlas, n_genes or N_MARKERS
         self._priors = cache(self._prior_features)
+        self._negative_for: dict[str, list[int]] = {}
+        for i, kind in enumerate(atlas.types):
+            for gene in kind.negative:
+                self._negative_for.setdefault(gene.upper(), []).append(i)
         self._columns: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def evidence(self, genes: Sequence[Gene]) -> np.ndarray:
@@ -95,11 +107,20 @@ class Scorer:
 
         total = np.mean([self.total(table(genes)) for genes in lists], axis=0)
         features = {"evidence": total, "relative_evidence": total / (total.max() + 0.1)}
+        genes = list(dict.fromkeys(gene for genes in lists for gene in genes))
+        features["negative_markers"] = self._against(genes)
         features |= self._priors(match_tissue(cluster.tissue), cluster.parent)
         if cluster.expression:
             features |= {"matrix_evidence": total, **self._expression_features(cluster.expression)}
-        genes = list(dict.fromkeys(gene for genes in lists for gene in genes))
+        if cluster.protein_genes:
+            features["protein_evidence"] = self.total(self.evidence(cluster.protein_genes))
+            features["negative_proteins"] = self._against(cluster.protein_genes)
         return Scores(genes, table(genes), features)
+
+    def _against(self, genes: Sequence[Gene]) -> np.ndarray:
+        """Count, up to two, the genes that speak against each type."""
+        hits = np.array([i for gene in genes for i in self._negative_for.get(gene.key, ())], int)
+        return np.minimum(np.bincount(hits, minlength=len(self.atlas.types)), 2)
 
     def _prior_features(self, tissues: frozenset[str], parent: str | None) -> dict[str, np.ndarray]:
         types = self.atlas.types
@@ -110,6 +131,7 @@ class Scorer:
             "sources": np.log1p(self.atlas.sources),
             "occurrence": occurrence,
             "never_occurs": occurrence == 0,
+            "umbrella": np.array([kind.family == UMBRELLA for kind in types]),
         }
         if above := nearest_type(parent):
             kinship = [[ontology.is_a(kind.id, above.id), kind.family == above.family] for kind in types]
@@ -134,7 +156,7 @@ class Scorer:
         expressed = np.zeros(families.max() + 1)
         np.maximum.at(expressed, families, np.average(np.sqrt(inside), 1, weights))
         return {
-            "family_expressed": expressed[families],
+            "family_expressed": np.minimum(expressed[families], FULLY_EXPRESSED),
             "canonical_absent": np.average(np.exp(-inside / 0.05)[:, :_DEFINING], 1, weights[:, :_DEFINING]),
             "negative_expressed": fraction[np.maximum(negative, -1)].sum(1) / ((negative >= 0).sum(1) + 1),
         }

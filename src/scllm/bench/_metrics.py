@@ -123,7 +123,8 @@ class _Scorer:
         from rouge_score import rouge_scorer, tokenizers
 
         tokenizer = _Memo(tokenize=tokenizers.DefaultTokenizer().tokenize)
-        self.rouge = rouge_scorer.RougeScorer(MEANS[:3], tokenizer=tokenizer)
+        self.tokens = vars(tokenizer)["tokenize"]
+        self.rouge = rouge_scorer.RougeScorer(MEANS[:2], tokenizer=tokenizer)
         self.words = cache(NLTKWordTokenizer().tokenize)
         self.meteor: dict[str, _Memo] | None = None
         try:
@@ -146,8 +147,21 @@ class _Scorer:
         own = _squad_words(answer)
         exact = any(own == _squad_words(name) for name in names)
         f1 = max(_f1(own, _squad_words(name)) for name in names)
-        means = [*(rouge[name].fmeasure for name in MEANS[:3]), meteor, exact, f1]
+        rouge_l = max(_rouge_l(self.tokens(answer), self.tokens(name)) for name in names)
+        means = [*(rouge[name].fmeasure for name in MEANS[:2]), rouge_l, meteor, exact, f1]
         return [100.0 * value for value in means] + _bleu_counts(answer, names)
+
+
+def _rouge_l(answer: Sequence[str], name: Sequence[str]) -> float:
+    """Find the longest common subsequence with a bit for each word: the usual table is slow on gene lists."""
+    places: Counter[str] = Counter()
+    for position, word in enumerate(name):
+        places[word] |= 1 << position
+    row = ones = (1 << len(name)) - 1
+    for word in answer:
+        matched = row & places[word]
+        row = ((row + matched) | (row - matched)) & ones
+    return 2 * (len(name) - row.bit_count()) / max(len(answer) + len(name), 1)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def add_llm_arguments(parser: ArgumentParser, prefix: str | None = None) -> None:
-    """Add `--llm`, `--base-url` and `--api-key-env`, or with a prefix `--judge`, `--judge-base-url`, …"""
+    """Add `--llm`, `--base-url` and `--api-key-env`, or the same for another role such as `judge`."""
     lead = f"--{prefix}-" if prefix else "--"
     add = parser.add_argument_group(prefix or "model").add_argument
     add(

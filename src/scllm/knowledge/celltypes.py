@@ -7,6 +7,8 @@ from functools import cache
 from scllm.knowledge import ontology
 from scllm.knowledge.tables import DATA, read_table
 
+UMBRELLA = "mixed"
+"""The family of terms that span several, such as leukocyte."""
 LINEAGES = {
     family: lineage
     for lineage, families in {
@@ -35,13 +37,13 @@ class CellType:
     id: str | None
     family: str
     usage: int = 3
-    tissues: Mapping[str, int] = field(default_factory=lambda: {"*": 3})
+    tissues: Mapping[str, float] = field(default_factory=lambda: {"*": 3})
     markers: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     absorbs: tuple[str, ...] = ()
 
-    def occurrence(self, tissues: Iterable[str]) -> int:
+    def occurrence(self, tissues: Iterable[str]) -> float:
         """Rate from 0 to 3 how often the type is reported in any of the tissues."""
         return max(self.tissues.get(tissue, self.tissues["*"]) for tissue in tissues)
 
@@ -55,7 +57,7 @@ def cell_types() -> dict[str, CellType]:
             row.id,
             row.family,
             int(row.usage),
-            {entry[:-2]: int(entry[-1]) for entry in row.tissues.split()},
+            {name: float(level) for name, level in (entry.split(":") for entry in row.tissues.split())},
             tuple(row.markers.split()),
             tuple(row.negative.split()),
             tuple(filter(None, row.aliases.split("|"))),

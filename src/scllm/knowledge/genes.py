@@ -21,7 +21,7 @@ _GENOME_PREFIX = re.compile(r"^(HG\d\d|GRC[HM]\d\d|MM\d\d?)(-\d{4}-A)?-+")
 _DECORATION = re.compile(r"^X(?=\d)|-\d{1,2}$")
 _UNNAMED = re.compile(
     r"(ENS(MUS)?G\d+|LOC\d+|LINC\d{5}|GM\d{3,}|[A-Z]{1,2}\d{5,6}|X?[0-9A-Z]\d{6}[A-Z]\d\dRIK\d?"
-    r"|(RP\d{1,2}|CT[A-D]|CH\d+|GS\d|KB|LA16C|LL[0-9A-Z]+|XX[A-Z]*|WI2)-[0-9A-Z]*\d[A-Z]+\d+)(-\d+)*$"
+    r"|(RP\d{1,2}|CT[A-D]|CH\d+|GS\d|KB|LA16C|LL[0-9A-Z]+|XX[A-Z]*|WI2)-[0-9A-Z]*\d[A-Z]+\d+)(--[A-Z])?(-\d+)*$"
 )
 _RIBOSOMAL = re.compile(r"(RP[LS]\d+[ALXY]?\d?|RPL36AL|RPLP\d|RPSA|FAU|UBA52)(P\d+|-PS\d*|-RS\d*)?$")
 _MITOCHONDRIAL = re.compile(r"MT-|MTRNR2L")

@@ -106,7 +106,8 @@ def user_atlas(table: pd.DataFrame, species: str, *, join: bool) -> Atlas:
 
     index = dict(base.rows) if join else {}
     profiles = profiles_of(weights, index)
-    sources = np.full(len(types), np.median(base.sources))
+    known = {kind.id: count for kind, count in zip(base.types, base.sources, strict=True)}
+    sources = np.array([known.get(kind.id, np.median(base.sources)) for kind in types])
     if join:
         mixing = np.zeros((len(base.types), len(types)), np.float32)
         for i, partner in enumerate(partners):
@@ -115,7 +116,6 @@ def user_atlas(table: pd.DataFrame, species: str, *, join: bool) -> Atlas:
         inherited = base.profiles @ sparse.csr_array(mixing)
         inherited.resize(profiles.shape)
         profiles = inherited + profiles @ sparse.diags_array(1 - mixing.sum(0))
-        sources[: len(base.types)] = base.sources
     return Atlas(types, index, profiles.tocsr(), sources, bundled=join)
 
 
@@ -133,7 +133,7 @@ def _describe(name: str, rows: pd.DataFrame) -> tuple[CellType, bool]:
     stated = next(filter(None, map(ontology.current, rows["id"].unique())), None)
     term, exact = (stated, True) if stated else resolver.match(name) or (None, False)
     nearest = nearest_type(term)
-    tissues = {"*": 3}
+    tissues = {"*": 3.0}
     if listed := {tissue for text in rows["tissue"].unique() for tissue in match_tissue(text)}:
         tissues = {"*": 1, **dict.fromkeys(listed, 2)}
     kind = CellType(name, term, nearest.family if nearest else name, tissues=tissues)

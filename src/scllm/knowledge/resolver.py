@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from scllm.knowledge import ontology
 from scllm.knowledge.celltypes import cell_types, common_type
+from scllm.knowledge.tables import read_table
 from scllm.knowledge.tissues import match_tissue
 
 Key = tuple[str, ...]
@@ -37,21 +38,10 @@ _REWRITES = [
         (r"\b(non|pre|pro|un|sub|peri|post|intra|extra|multi|trans|myo|neuro)[- ](?=\w)", r"\1"),
         (r"\b([tb])[- ]?(?:lymphocyte|cell)s?\b", r"\1"),
         (r"haem", "hem"),
-        (r"\b(f?)oe", r"\1e"),
+        (r"\b(f?)oe(?=[st])", r"\1e"),
+        (r"\blayer (?=\d)", "l"),
     )
 ]
-_WORDS = {
-    **dict.fromkeys(
-        ["cell", "of", "the", "a", "an", "type", "cluster", "population", "subset", "lineage"], ""
-    ),
-    **{"i": "1", "ii": "2", "iii": "3", "iv": "4", "fibre": "fiber", "centre": "center", "tumour": "tumor"},
-    **{"epithelium": "epithelial", "endothelium": "endothelial", "mesothelium": "mesothelial"},
-    **{"stroma": "stromal", "mesenchyme": "mesenchymal", "glia": "glial", "microglia": "microglial"},
-    **{"neuronal": "neuron", "precursor": "progenitor", "proliferating": "cycling", "dividing": "cycling"},
-    **{"artery": "arterial", "vein": "venous", "duct": "ductal", "tubular": "tubule", "renal": "kidney"},
-    **{"pulmonary": "lung", "hepatic": "liver", "pancreas": "pancreatic", "intestine": "intestinal"},
-    **{"retina": "retinal", "cornea": "corneal", "colonic": "colon", "heart": "cardiac", "thymus": "thymic"},
-}
 # Words that change which cell is meant, so that a name cannot be shortened by dropping them.
 _ESSENTIAL = re.compile(
     r"non.*|no|not|neither|like|progenitor|stem|pre|pro|derived|associated|doublet|mix(ed|ture)|contamina\w+"
@@ -67,17 +57,25 @@ class Match(NamedTuple):
     """False if the name says more than the term does, as "CXCL13+ T cell" does."""
 
 
+@cache
+def _meanings(kind: str) -> dict[str, str]:
+    rows = (row for row in read_table("words.tsv").itertuples() if row.kind == kind)
+    return {word: row.meaning for row in rows for word in row.words.split()}
+
+
 @lru_cache(maxsize=1 << 15)
 def _word(word: str) -> str:
     if len(word) > 2 and word.endswith("s") and not word.endswith(("ss", "us", "is")) and word != "pancreas":
         word = word[:-1]
-    return _WORDS.get(word, word)
+    return _meanings("form").get(word, word)
 
 
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKD", text.translate(_SIGNS)).replace("−", "-")
     # "type A" names a subtype; elsewhere the letter is an article.
-    text = re.sub(r"(?<=type )a\b|^a(?=-\w)", "typea", text.encode("ascii", "ignore").decode().lower())
+    text = re.sub(
+        r"(?<=type )a\b|^a(?=-\w)|(?<=\w[- ])a$", "typea", text.encode("ascii", "ignore").decode().lower()
+    )
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return [word for word in map(_word, re.findall(r"[a-z\d]+", text)) if word]
@@ -100,7 +98,9 @@ def _unambiguous(names: Iterable[tuple[str, str]]) -> dict[Key, str | None]:
 def _index() -> tuple[dict[Key, str | None], dict[Key, dict[str, str]]]:
     """Return the term of each name, and of names that hold in one tissue only."""
     live = {term: entry for term, entry in ontology.terms().items() if not entry["deprecated"]}
-    aliases = [(*alias.partition("@")[::2], term) for term, t in cell_types().items() for alias in t.aliases]
+    listed = [(term, kind.aliases) for term, kind in cell_types().items()]
+    listed += [(row.id, row.aliases.split("|")) for row in read_table("aliases.tsv").itertuples()]
+    aliases = [(*alias.partition("@")[::2], term) for term, names in listed for alias in names]
     # Later sources override earlier ones.
     index = (
         _unambiguous((name, term) for term, entry in live.items() for name in entry.get("synonyms", []))
@@ -108,7 +108,8 @@ def _index() -> tuple[dict[Key, str | None], dict[Key, dict[str, str]]]:
         | {k: term for k, term in _unambiguous((e["label"], t) for t, e in live.items()).items() if term}
         | _unambiguous((kind.label, term) for term, kind in cell_types().items())
     )
-    index.pop((), None)
+    # "Type I cell" must not answer to "cluster 1".
+    index = {key: term for key, term in index.items() if not all(map(str.isdigit, key))}
     local: dict[Key, dict[str, str]] = {}
     for name, tissue, term in aliases:
         if tissue:
@@ -125,7 +126,9 @@ def _verbatim() -> dict[str, str]:
 def _lookup(key: Key, tissues: frozenset[str]) -> str | None:
     index, local = _index()
     here = {term for tissue, term in local.get(key, {}).items() if tissue in tissues}
-    return here.pop() if len(here) == 1 else index.get(key)
+    # Abbreviations are spelled out last, as "EC" on its own can also be enterochromaffin.
+    spelled = " ".join(_meanings("abbreviation").get(word, word) for word in key).split()
+    return here.pop() if len(here) == 1 else index.get(key) or index.get(tuple(sorted(spelled)))
 
 
 def _within(key: Key, tissues: frozenset[str]) -> str | None:
@@ -141,6 +144,27 @@ def _within(key: Key, tissues: frozenset[str]) -> str | None:
     terms = [term for _, term in found]
     deepest = ontology.most_specific(terms)
     return deepest if all(ontology.is_a(deepest, term) for term in terms) else common_type(terms)
+
+
+@cache
+def _keys_with() -> dict[str, set[Key]]:
+    keys: dict[str, set[Key]] = {}
+    for key in _index()[0]:
+        for word in key:
+            keys.setdefault(word, set()).add(key)
+    return keys
+
+
+def _completed(key: Key, broader: str | None, tissue: str | None) -> str | None:
+    """Return the one term whose name adds only words that the tissue or a broader term implies."""
+    words = {part for word in key for part in _meanings("abbreviation").get(word, word).split()}
+    implied = {*words, "human", *name_key(" ".join([tissue or "", *match_tissue(tissue)]))}
+    for term in ontology.lineage(broader) if broader else ():
+        implied.update(name_key(" ".join([ontology.name(term), *ontology.synonyms(term)])))
+    longer = set.intersection(*(_keys_with().get(word, set()) for word in words)) if words else set()
+    terms = {_index()[0][other] for other in longer if implied.issuperset(other)} - {None}
+    terms = {term for term in terms if not broader or ontology.is_a(term, broader)}
+    return next((term for term in terms if all(ontology.is_a(other, term) for other in terms)), None)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -163,7 +187,8 @@ def match(text: str, tissue: str | None = None) -> Match | None:
     # Models invent ids, so one counts only where there is no name to go by.
     if (given := _ID.search(text)) and not name_key(plain):
         return Match(term, True) if (term := ontology.current(given[0])) else None
-    term = _within(name_key(plain), tissues) or (inside[0] if len(inside) == 1 else None)
+    term = _within(name_key(plain), tissues)
+    term = _completed(name_key(plain), term, tissue) or term or (inside[0] if len(inside) == 1 else None)
     return Match(term, False) if term else None
 
 

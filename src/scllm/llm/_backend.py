@@ -73,6 +73,8 @@ class Reply:
 class Job(Protocol):
     """A request that waits for its reply."""
 
+    key: str
+    """The same for every attempt at one question."""
     request: Request
 
     def finish(self, reply: Reply) -> None:

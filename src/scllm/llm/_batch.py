@@ -7,7 +7,6 @@ from typing import Any
 
 from scllm._utils.files import StrPath, atomic
 from scllm.llm._backend import Backend, Job, LLMError, Price, Reply, Take
-from scllm.llm._cache import request_key
 from scllm.llm._protocol import error_text, read_completion, request_body
 
 _MAX_LINE_BYTES = 4 * 2**20
@@ -22,7 +21,8 @@ class BatchFile(Backend):
 
     A call writes its open requests in OpenAI's batch format and raises :class:`BatchPending`.
     Once the job's output is saved as `results`, the same call reads it and goes on. Replies that
-    were read stay in the reply cache, so each round may overwrite the results of the last.
+    were read stay in the reply cache, so each round may overwrite the results of the last. A request
+    that fails in three rounds is given up until `results` is deleted.
 
     Parameters
     ----------
@@ -64,14 +64,16 @@ class BatchFile(Backend):
 
     def serve(self, take: Take) -> None:
         """Finish the jobs that have results, and write out the rest."""
-        results = dict(self._read()) if self.results.exists() else {}
+        lines = sorted(self._read(), key=lambda line: line[1]) if self.results.exists() else []
+        latest = {question: (attempt, reply) for question, attempt, reply in lines}
         pending: dict[str, Job] = {}
         while job := take():
-            custom_id = request_key(self.identity(), job.request)[:48]
-            if custom_id in results:
-                job.finish(results[custom_id])
+            # A later attempt's result also stands for the earlier ones, which it may have overwritten.
+            attempt, reply = latest.get(job.key[:48], (-1, Reply()))
+            if attempt >= job.request.attempt:
+                job.finish(reply)
             else:
-                pending[custom_id] = job
+                pending[f"{job.key[:48]}-{job.request.attempt}"] = job
         if pending:
             self._write(pending)
             raise BatchPending(
@@ -86,7 +88,7 @@ class BatchFile(Backend):
                 line = {"custom_id": custom_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
                 print(json.dumps(line), file=file)
 
-    def _read(self) -> Iterator[tuple[str, Reply]]:
+    def _read(self) -> Iterator[tuple[str, int, Reply]]:
         with self.results.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
                 if not line.strip():
@@ -95,11 +97,11 @@ class BatchFile(Backend):
                     result = json.loads(line)
                     response = result["response"] if "error" not in result else result.get("response")
                     reply = read_completion((response or {}).get("body") or {"error": error_text(result)})
-                    custom_id = str(result["custom_id"])
+                    question, _, attempt = result["custom_id"].partition("-")
                 except (ValueError, LookupError, TypeError, AttributeError):
                     raise ValueError(
                         f"Line {number} of {self.results} is not a batch result: a JSON object of at most "
                         f"{_MAX_LINE_BYTES >> 20} MiB with `custom_id` and `response`."
                     ) from None
                 reply.error = reply.error[:300]
-                yield custom_id, reply
+                yield question, int(attempt) if attempt.isdecimal() else 0, reply

@@ -210,9 +210,8 @@ class _Queue:
             self._faults = self._faults + 1 if reply.fault else 0
             self.fault = self.fault or reply.fault
             self.reached = self.reached or not reply.fault
-            if not usable and not reply.error:
-                reply = replace(reply, error=f"the reply could not be read: {reply.text[:200]!r}")
-            self.replies[job.key] = reply
+            error = "" if usable else reply.error or f"the reply could not be read: {reply.text[:200]!r}"
+            self.replies[job.key] = replace(reply, error=error)
             if usable or reply.final or job.attempt >= self.backend.max_attempts:
                 self.bar.update()
             else:

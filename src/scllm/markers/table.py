@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from scllm._utils.errors import listing
@@ -34,7 +35,7 @@ def read_markers(markers: Markers, *, species: str | None = None, tissue: str | 
         source, markers = str(markers), Path(markers)
     else:
         raise TypeError(
-            f"`markers` takes a mapping of cluster to genes, a DataFrame or a path, not {type(markers).__name__}. "
+            f"`markers` takes a mapping, a DataFrame or a path, not {type(markers).__name__}. "
             "For an AnnData, use `scllm.tl.annotate`."
         )
     sheets = read_sheets(markers) if isinstance(markers, Path) else None
@@ -98,8 +99,9 @@ def _from_sheets(sheets: dict[str, Rows], name: str) -> pd.DataFrame:
     return pd.concat(headed.values())
 
 
-def _as_text(cell: object) -> str:
-    return ", ".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cluster_name(cell).strip()  # type: ignore[call-overload]
+def _as_text(cell: Any) -> str:
+    listed = isinstance(cell, list | tuple | np.ndarray)
+    return ", ".join(map(str, cell)) if listed else cluster_name(cell).strip()
 
 
 def _clusters(long: pd.DataFrame, species: str | None, tissue: str | None) -> list[Cluster]:
@@ -124,13 +126,14 @@ def _clusters(long: pd.DataFrame, species: str | None, tissue: str | None) -> li
 
 
 def _ranked(long: pd.DataFrame) -> pd.DataFrame:
-    """Keep up-regulated genes, best first: by score, rank, p-value and fold change, as far as given."""
-    gain = long["fraction"] - long["fraction_rest"] if {"fraction", "fraction_rest"} <= {*long} else None
-    direction = next(
-        (d for d in (long.get("change"), long.get("score"), gain) if d is not None and d.notna().any()), None
-    )
-    long = long if direction is None else long[direction > 0]
-    ascending = {"score": False, "rank": True, "p": True, "change": False}
+    """Keep up-regulated genes, best first, by whichever statistics the table has."""
+    if "fraction" in long and "fraction_rest" in long:
+        long = long.assign(gain=long["fraction"] - long["fraction_rest"])
+    long = long.dropna(axis=1, how="all")
+    if signed := [column for column in ("change", "score", "gain") if column in long]:
+        long = long[long[signed[0]] > 0]
+    # Strong markers tie at p = 0, and among them the largest fold changes belong to rare genes.
+    ascending = {"score": False, "rank": True, "p": True, "gain": False, "change": False}
     keys = {column: up for column, up in ascending.items() if column in long}
     return long.sort_values(list(keys), ascending=list(keys.values()), kind="stable") if keys else long
 
