@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from scllm._utils.errors import listing
 from scllm.bench._report import OVERALL, TERM_METRICS
-from scllm.pl._canvas import INK, MUTED, RULE, SMALL, TEXT, Canvas, check_size, shorten
+from scllm.pl._canvas import ACCENT, INK, MUTED, RULE, SMALL, TEXT, Canvas, check_size, shorten
 
 Results: TypeAlias = Any | Sequence[Any] | Mapping[str, Any]
 
@@ -33,10 +34,10 @@ _METRICS = {
 _LOWER_IS_BETTER = {"ontology_distance", "seconds_per_item"}
 _RUN, _PUBLISHED = "this run", "published"
 _SOURCES: dict[str, dict[str, Any]] = {
-    _RUN: {"label": "Run with scllm", "fc": "#0072b2", "ec": "#0072b2"},
+    _RUN: {"label": "This run", "fc": ACCENT, "ec": ACCENT},
     "recomputed": {"label": "Recomputed from\nstored answers", "fc": "#9aa5b1", "ec": "#9aa5b1"},
     _PUBLISHED: {
-        "label": "Published, on the\npaper's own items",
+        "label": "Published, on\nother items",
         "fc": "white",
         "ec": "#9aa5b1",
         "hatch": "////",
@@ -44,7 +45,7 @@ _SOURCES: dict[str, dict[str, Any]] = {
 }
 _STRATEGIES = {"zero_shot": "zero-shot", "cot": "chain of thought"}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = (ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "osD^v"
 
 
@@ -93,11 +94,16 @@ def benchmark(
     ax.hlines(range(len(table)), table["low"], table["high"], color=INK, lw=1.1)
     if 0 < (n_published := table["published"].sum()) < len(table):
         ax.axhline(len(table) - n_published - 0.5, c=MUTED, lw=0.6, ls=":")
-    canvas.rows([_counted(row.method, row.n) for row in table.itertuples()])
+    # A number of items that a whole source shares stands once, in the legend.
+    shared = {source: n.iloc[0] for source, n in table.groupby("source")["n"] if n.nunique(dropna=False) == 1}
+    canvas.rows([_counted(r.method, np.nan if r.source in shared else r.n) for r in table.itertuples()])
     _score_axis(ax, metric, table, room=1.12)
-    canvas.legend(
-        Patch(lw=0.6, **style) for source, style in _SOURCES.items() if source in {*table["source"]}
-    )
+    keys = {
+        source: Patch(lw=0.6, **style) for source, style in _SOURCES.items() if source in {*table["source"]}
+    }
+    for source, n in shared.items():
+        keys[source].set_label(_counted(_SOURCES[source]["label"], n))
+    canvas.legend(keys.values())
     return canvas.finish(show)
 
 
@@ -142,7 +148,7 @@ def benchmark_tissues(
         ax.axvline(_estimates(scores, metric).loc[OVERALL, "value"], c=style["color"], lw=0.8, ls="--")
     canvas.rows([_counted(row.Index, row.n if row.same == 1 else np.nan) for row in subsets.itertuples()])
     _score_axis(ax, metric, everything, room=1.02)
-    canvas.legend(handles)
+    canvas.legend([*handles, Line2D([], [], c=MUTED, lw=0.8, ls="--", label="Overall")])
     return canvas.finish(show)
 
 

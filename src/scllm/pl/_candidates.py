@@ -10,14 +10,15 @@ from scllm.annotation.retrieval import N_CANDIDATES
 from scllm.annotation.verdict import OK
 from scllm.get._container import Data
 from scllm.get._result import DEFAULT_KEY
-from scllm.pl._canvas import MUTED, RULE, SMALL, TEXT, Canvas, shorten
+from scllm.pl._canvas import ACCENT, MUTED, RULE, SMALL, TEXT, Canvas, shorten
 from scllm.pl._flags import flags_of
 from scllm.pl._labels import Labelled, Selection, row_names
 
 _MIN_PROBABILITY = 0.01
+_OTHER = "#9aa5b1"
 # In inches, which are also the units of the x axis.
-_CONFIDENCE, _CANDIDATE, _GAP, _ROW = 1.0, 2.5, 0.15, 0.26
-_LETTERS_PER_INCH = 13.5
+_CONFIDENCE, _CANDIDATE, _GAP, _ROW = 1.0, 2.8, 0.15, 0.26
+_LETTERS = 39
 
 
 def candidates(
@@ -32,7 +33,7 @@ def candidates(
 ) -> Axes:
     """Show each cluster's confidence and flags, and the atlas's candidates with their probabilities.
 
-    The candidate that became the label is in colour. If none is, an LLM or the user chose another.
+    The candidate that became the label is in bold. If none is, an LLM or the user chose another.
     Other candidates below 1% are left out.
 
     Parameters
@@ -60,35 +61,42 @@ def candidates(
     starts = [_CONFIDENCE + _GAP + i * (_CANDIDATE + _GAP) for i in range(max(1, *map(len, rows)) + 1)]
     canvas = Canvas(ax, starts[-1], _ROW * len(table))
     ax = canvas.ax
-    letters = max(8, int(_LETTERS_PER_INCH * _CANDIDATE * canvas.inches[0] / starts[-1]))
+    canvas.rows(row_names(table), table["colour"].to_list())
+    ax.set_xlim(0, starts[-1])
+    ax.spines[:].set_visible(False)
+    # In narrow Axes the text shrinks as far as it stays readable, and then the names get shorter.
+    room = canvas.inches()[0] / starts[-1]
+    scale = min(1, max(room, 0.75))
+    letters = max(6, round(_LETTERS * room / scale) - len(" 100%"))
 
-    bars = []
+    def write(x: float, y: int, text: str, **options: Any) -> None:
+        style = SMALL | {"fontsize": SMALL["fontsize"] * scale} | options
+        ax.text(x + 0.05, y, text, va="center_baseline", **style)
+
+    bars: list[tuple[int, float, float, float, str]] = []
     for y, (row, options) in enumerate(zip(table.itertuples(), rows, strict=True)):
         if pd.isna(row.confidence):
-            _write(ax, 0, y, "not estimated" if row.status == OK else row.status, color=MUTED)
+            write(0, y, "not estimated" if row.status == OK else row.status, color=MUTED)
         else:
-            bars.append((y, 0, _CONFIDENCE, row.confidence, row.colour))
-            _write(ax, 0, y, f"{row.confidence:.2f}")
+            bars.append((y, 0, _CONFIDENCE, row.confidence, ACCENT))
+            write(0, y, f"{row.confidence:.2f}")
         for start, option in zip(starts, options, strict=False):
-            bars.append((y, start, _CANDIDATE, option.probability, row.colour if option.chosen else MUTED))
-            _write(
-                ax, start, y, shorten(option.label, letters), color=SMALL["color"] if option.chosen else MUTED
-            )
-            _write(ax, start + _CANDIDATE - 0.1, y, f"{option.probability:.0%}", ha="right")
+            bars.append((y, start, _CANDIDATE, option.probability, ACCENT if option.chosen else _OTHER))
+            write(start, y, shorten(option.label, letters), weight="bold" if option.chosen else "normal")
+            write(start + _CANDIDATE - 0.1, y, percent(option.probability), ha="right")
         if flags := flags_of(row.flags):
-            _write(ax, starts[-1] - 0.05, y, ", ".join(flag.name for flag in flags), color="#9a4a06")
+            write(starts[-1] - 0.05, y, ", ".join(flag.name for flag in flags), color="#9a4a06")
     if bars:
-        y, left, room, share, colour = (pd.Series(values) for values in zip(*bars, strict=True))
-        ax.barh(y, room, 0.8, left, color=RULE, alpha=0.45, lw=0)
-        ax.barh(y, room * share, 0.8, left, color=colour.to_list(), alpha=0.4, lw=0)
+        place, left, width, share, colour = (pd.Series(values) for values in zip(*bars, strict=True))
+        ax.barh(place, width, 0.8, left, color=RULE, alpha=0.45, lw=0)
+        ax.barh(place, width * share, 0.8, left, color=colour.to_list(), alpha=0.3, lw=0)
 
     headings = {0.0: "Confidence", starts[0]: "Candidates from the atlas"}
     headings |= {starts[-1]: "Flags"} if table["flags"].any() else {}
+    ax.set_xticks(list(headings), list(headings.values()))
     ax.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
-    ax.set_xticks(list(headings), list(headings.values()), ha="left", weight="bold", **TEXT)
-    ax.spines[:].set_visible(False)
-    canvas.rows(row_names(table), table["colour"].to_list())
-    ax.set_xlim(0, starts[-1])
+    for label in ax.get_xticklabels():
+        label.set(ha="left", weight="bold", **TEXT | {"fontsize": TEXT["fontsize"] * scale})
     return canvas.finish(show)
 
 
@@ -107,5 +115,6 @@ def leading(proposed: pd.DataFrame | None, row: Any, n: int) -> list[Any]:
     return sorted(sorted(options, key=lambda option: not option.chosen)[:n], key=lambda option: option.Index)
 
 
-def _write(ax: Axes, x: float, y: int, text: str, **style: Any) -> None:
-    ax.text(x + 0.05, y, text, va="center_baseline", **(SMALL | style))
+def percent(share: float) -> str:
+    """Write a share, without rounding a small one to nothing."""
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"

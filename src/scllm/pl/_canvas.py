@@ -11,10 +11,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.transforms import ScaledTranslation, Transform, offset_copy
 
 MAX_ROWS = 150
-INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
+INK, MUTED, RULE, ACCENT = "#1f2933", "#616e7c", "#e4e7eb", "#0072b2"
 TEXT: dict[str, Any] = {"fontsize": 9, "color": INK, "parse_math": False, "usetex": False}
 SMALL: dict[str, Any] = TEXT | {"fontsize": 8}
-_MARGIN = 0.12
+_MARGIN = 0.1
 
 
 class Canvas:
@@ -32,14 +32,16 @@ class Canvas:
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=TEXT["fontsize"], color=MUTED, labelcolor=INK)
 
-    @property
     def inches(self) -> np.ndarray:
-        """The width and height of the Axes."""
-        return self.ax.bbox.size / self.ax.figure.dpi
+        """Return the width and height of the Axes, once the figure has made room for their labels."""
+        figure = self.ax.figure.figure
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        return np.divide(self.ax.bbox.size, figure.dpi)
 
     def corner(self, x: float, y: float) -> Transform:
         """Return coordinates in inches from a point of the Axes."""
-        return self.ax.figure.dpi_scale_trans + ScaledTranslation(x, y, self.ax.transAxes)
+        return self.ax.figure.dpi_scale_trans + ScaledTranslation(x, y, self.ax.transAxes)  # type: ignore[arg-type]
 
     def shifted(self, transform: Transform, x: float = 0, y: float = 0) -> Transform:
         """Move coordinates by some points."""
@@ -48,7 +50,7 @@ class Canvas:
     def rows(self, names: Sequence[str], colours: Sequence[str] | None = None) -> None:
         """Name the rows from the top down, each with a swatch if there are colours."""
         ax, positions = self.ax, np.arange(len(names))
-        ax.set_yticks(positions, [shorten(name) for name in names], **TEXT)
+        ax.set_yticks(positions, [shorten(name, 72) for name in names], **TEXT)
         ax.tick_params(axis="y", length=0, pad=6 if colours is None else 16)
         if colours is not None:
             beside = self.shifted(ax.get_yaxis_transform(), x=-8)
@@ -73,6 +75,8 @@ class Canvas:
             bbox_to_anchor=(0.2, -drop),
             bbox_transform=self.corner(1, 1),
             borderaxespad=0,
+            handlelength=2,
+            handletextpad=0.8,
             frameon=False,
             alignment="left",
             fontsize=SMALL["fontsize"],
@@ -84,7 +88,9 @@ class Canvas:
     def finish(self, show: bool | None) -> Axes:
         """Make room around new Axes for all that was drawn, so that no label is cut off."""
         if figure := self._figure:
-            inner, outer = figure.get_size_inches(), figure.get_tightbbox().padded(_MARGIN)
+            inner, outer = figure.get_size_inches(), figure.get_tightbbox()
+            # Text is a few percent wider at some resolutions.
+            outer = outer.padded(*(_MARGIN + 0.04 * (outer.size - inner)))
             figure.set_size_inches(*outer.size)
             self.ax.set_position((*(-outer.p0 / outer.size), *(inner / outer.size)))
         if show or (show is None and figure and sc.settings.autoshow):
@@ -92,7 +98,7 @@ class Canvas:
         return self.ax
 
 
-def shorten(text: str, length: int = 56) -> str:
+def shorten(text: str, length: int = 48) -> str:
     """Make one line of a text. A long one loses its middle, since related names differ at their ends."""
     text = " ".join(text.split())
     tail = length // 3

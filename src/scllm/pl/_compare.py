@@ -1,6 +1,6 @@
 """The labels against another column."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -72,7 +72,7 @@ def compare(
     counts, shares = counts.iloc[:, order], shares[:, order]
 
     numbered = counts.shape[1] <= _MAX_NUMBERED
-    width = max(0.36, 0.075 * len(f"{counts.max(axis=None):,}") + 0.08) if numbered else 0.2
+    width = max(0.36, 0.075 * len(f"{counts.max(axis=None):,}") + 0.08) if numbered else 0.23
     canvas = Canvas(ax, width * counts.shape[1], (0.3 if numbered else 0.22) * len(counts))
     ax = canvas.ax
     edges = (np.arange(n + 1) - 0.5 for n in counts.shape[::-1])
@@ -81,11 +81,12 @@ def compare(
     )
     for y, x in np.argwhere(shares * numbered):
         dark = np.dot(mesh.cmap(shares[y, x])[:3], [0.3, 0.59, 0.11]) < 0.55
-        style = SMALL | {"color": "white" if dark else INK}
+        style: dict[str, Any] = SMALL | {"color": "white" if dark else INK}
         ax.text(x, y, f"{counts.iat[y, x]:,}", ha="center", va="center_baseline", **style)
     names = [shorten([*values.names, "(missing)"][i], 40) for i in counts.columns]
-    slant = {"rotation": 45 if numbered else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(names)), names, **(slant if max(map(len, names)) > 2 else {}), **TEXT)
+    ax.set_xticks(range(len(names)), names, **TEXT)
+    for label in ax.get_xticklabels() if max(map(len, names)) > 2 else ():
+        label.set(rotation=45 if numbered else 90, ha="right", va="center", rotation_mode="anchor")
     ax.tick_params(axis="x", length=0, pad=6)
     ax.spines[:].set_visible(False)
     colours = label_colours(container, key)

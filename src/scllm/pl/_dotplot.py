@@ -1,5 +1,7 @@
 """The evidence for each label, as a dot plot."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -88,8 +90,10 @@ def dotplot(
     canvas = Canvas(ax, _COLUMN * len(columns), _ROW * len(table))
     ax = canvas.ax
     _frame(canvas, panels, table)
+    canvas.rows(row_names(table), table["colour"].to_list())
+    ax.set_xlim(-0.5, len(columns) - 0.5)
     y, x = np.indices((len(table), len(columns))).reshape(2, -1)
-    diameter = min(0.9 * 72 * min(canvas.inches / [len(columns), len(table)]), 18)
+    diameter = min(0.9 * 72 * min(canvas.inches() / [len(columns), len(table)]), 18)
     sized = expression.summary.has_fractions
     dots = ax.scatter(
         x,
@@ -108,8 +112,6 @@ def dotplot(
         range(len(columns)), [shorten(expression.symbols[i], 24) for i in columns], rotation=90, **TEXT
     )
     ax.tick_params(axis="x", length=0)
-    canvas.rows(row_names(table), table["colour"].to_list())
-    ax.set_xlim(-0.5, len(columns) - 0.5)
     unit = "relative to highest" if standard_scale else "scaled" if scaled else "log-normalised"
     canvas.colour_bar(dots, f"Mean expression,\n{unit}")
     if sized:
@@ -128,13 +130,17 @@ def _frame(canvas: Canvas, panels: list[Panel], table: pd.DataFrame) -> None:
     above = canvas.shifted(ax.get_xaxis_transform(), y=5)
     narrowest = min(len(panel.columns) for panel in panels if panel.columns)
     # Slanted headings run into each other over a single column.
-    slant = {"rotation": 45, "va": "bottom"} if narrowest > 1 else {"rotation": 90, "va": "center"}
+    slant: dict[str, Any] = (
+        {"rotation": 45, "va": "bottom"} if narrowest > 1 else {"rotation": 90, "va": "center"}
+    )
     left = top = -0.5
     for panel in panels:
         width, height = len(panel.columns), len(panel.clusters)
         colour = table.loc[panel.clusters[0], "colour"]
         if width:
-            ax.add_patch(Rectangle((left, top), width, height, fc=colour, alpha=0.2, lw=0))
+            ax.add_patch(
+                Rectangle((left, top), width, height, fc=(colour, 0.2), ec=MUTED, lw=0.6, clip_on=False)
+            )
             ends = [left + 0.12, left + width - 0.12]
             ax.plot(ends, [1, 1], c=colour, lw=4, solid_capstyle="butt", transform=above, clip_on=False)
             title = shorten(panel.title, 40) + ("" if panel.supports else " (top markers)")

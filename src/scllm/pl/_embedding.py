@@ -7,11 +7,12 @@ import pandas as pd
 
 from scllm._utils.errors import listing
 from scllm.get._container import Container, align
+from scllm.pl._canvas import shorten
 from scllm.pl._labels import NO_COLOUR, Labelled
 
 SIZE = 1000
 _BASES = {"umap": "UMAP", "tsne": "t-SNE", "draw_graph_fa": "Force-directed graph", "pca": "PCA"}
-_MARGIN = 30
+_MARGIN = 40
 _MIN_PER_CLUSTER = 50
 _MAX_NAMED = 100
 
@@ -24,9 +25,9 @@ class Cloud:
     """The cluster's position in the table; `None` for the cells that are in no cluster."""
     colour: str
     path: str
-    centre: tuple[int, int]
-    name: str
-    """The text at its centre, if there is room for any."""
+    name: str = ""
+    place: list[int] | None = None
+    """Where its name goes, if there is room."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Drawing:
     title: str
     clouds: list[Cloud]
     n_points: int
+    font_size: int
 
     @property
     def point_size(self) -> float:
@@ -54,19 +56,31 @@ def draw(labelled: Labelled, basis: str | None, max_cells: int) -> Drawing | Non
     places = (places - (places.min(0) + places.max(0)) / 2) / (np.ptp(places, axis=0).max() or 1)
     points = np.rint(SIZE / 2 + places * [1, -1] * (SIZE - 2 * _MARGIN)).astype(int)
     names, colours = labelled.groups.names, labelled.table["colour"].to_list()
-    clouds = []
-    # Small clusters are drawn last, so that they stay visible.
+    font_size = 28 if len(names) <= 30 else 22
+    clouds: list[Cloud] = []
+    taken: list[np.ndarray] = []
+    # Small clusters are drawn last, so that they stay visible, and large ones are named first.
     for code, members in sorted(pd.Series(codes).groupby(codes).indices.items(), key=lambda c: -len(c[1])):
-        own = points[members]
-        path = "".join(f"M{x} {y}h0" for x, y in own.tolist())
-        x, y = own[np.abs(own - np.median(own, 0)).sum(1).argmin()].tolist()
+        path = "".join(f"M{x} {y}h0" for x, y in points[members].tolist())
         if code == len(names):
-            clouds.insert(0, Cloud(None, NO_COLOUR, path, (x, y), ""))
+            clouds.insert(0, Cloud(None, NO_COLOUR, path))
         else:
-            clouds.append(
-                Cloud(int(code), colours[code], path, (x, y), names[code] * (len(names) <= _MAX_NAMED))
-            )
-    return Drawing(_BASES.get(basis, basis), clouds, len(cells))
+            name = shorten(names[code], 16)
+            place = _place(points[members], font_size * np.array([0.7 * len(name) + 0.2, 1]), taken)
+            clouds.append(Cloud(int(code), colours[code], path, name, place))
+    return Drawing(_BASES.get(basis, basis), clouds, len(cells), font_size)
+
+
+def _place(points: np.ndarray, size: np.ndarray, taken: list[np.ndarray]) -> list[int] | None:
+    """Claim room for a name at a cluster's centre, or beside it if it would hide the cluster."""
+    distances = np.abs(points - np.median(points, 0)).sum(1)
+    centre = points[distances.argmin()] - [0, size[1] * (np.median(distances) < size[1] / 2)]
+    centre = np.clip(centre, size / 2, SIZE - size / 2)
+    others = np.reshape(taken, (-1, 2, 2))
+    if len(taken) >= _MAX_NAMED or (2 * np.abs(others[:, 0] - centre) < others[:, 1] + size).all(1).any():
+        return None
+    taken.append(np.array([centre, size]))
+    return centre.astype(int).tolist()
 
 
 def _find(container: Container, basis: str | None, groupby: str) -> tuple[str, np.ndarray] | None:

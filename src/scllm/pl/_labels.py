@@ -15,7 +15,7 @@ from scllm._utils.errors import listing
 from scllm.get import _result
 from scllm.get._container import Container, Data
 from scllm.markers.groups import Groups, cluster_name
-from scllm.pl._canvas import check_size
+from scllm.pl._canvas import check_size, shorten
 
 NO_LABEL, NO_COLOUR = "(no label)", "#d3d3d3"
 
@@ -74,7 +74,10 @@ def wanted(groups: Selection, known: Iterable[str]) -> list[str] | None:
 
 def row_names(table: pd.DataFrame) -> list[str]:
     """Name each cluster with its label."""
-    return [label if name == label else f"{label} · {name}" for name, label in table["shown"].items()]
+    return [
+        shorten(label) if name == label else f"{shorten(label, 44)} · {shorten(name, 24)}"
+        for name, label in table["shown"].items()
+    ]
 
 
 def label_colours(container: Container, key: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from scllm.annotation.verdict import MANUAL, OK
-from scllm.knowledge.celltypes import nearest_type
+from scllm.knowledge.celltypes import CellType, nearest_type
 from scllm.markers.features import Features
 from scllm.markers.matrix import SCALED, Matrix, choose_matrix, describe
 from scllm.markers.welch import Summary
@@ -15,6 +15,8 @@ from scllm.pl._labels import Labelled
 # Of two genes that separate a label equally well, readers know the canonical one.
 _CANONICAL_BONUS = 2
 _N_CANONICAL = 10
+# Lets the weights order the genes that set nothing apart.
+_LEAST_GAIN = 0.03
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,17 @@ class Expression:
         return pd.DataFrame(averages[..., 0], summary.names), pd.DataFrame(averages[..., 2], summary.names)
 
     def panels(self, table: pd.DataFrame, n_genes: int | None) -> list[Panel]:
-        """Group clusters by label. Those without a type are no group, so each stands alone."""
+        """Group clusters by label, related labels side by side. A cluster without a type stands alone."""
         members: dict[str, list[str]] = {}
         for name, label, status in table[["shown", "status"]].itertuples():
             members.setdefault(label if status in {OK, MANUAL} else f"{label} · {name}", []).append(name)
         n_genes = n_genes or (5 if len(members) <= 10 else 3 if len(members) <= 30 else 2)
-        return [self._panel(title, table.loc[names], n_genes) for title, names in members.items()]
+        families: dict[str, list[Panel]] = {}
+        for title, names in members.items():
+            kind = _kind(table.loc[names])
+            panel = self._panel(title, table.loc[names], n_genes)
+            families.setdefault(kind.family if kind else title, []).append(panel)
+        return [panel for related in families.values() for panel in related]
 
     def _panel(self, title: str, rows: pd.DataFrame, n_genes: int) -> Panel:
         evidence = self.labelled.result.evidence
@@ -76,7 +83,7 @@ class Expression:
         return Panel(title, list(rows.index), np.array(list(weights), int)[best].tolist(), bool(known))
 
     def _canonical(self, rows: pd.DataFrame) -> list[int]:
-        kind = nearest_type(next(iter(rows["ontology_id"].dropna()), None))
+        kind = _kind(rows)
         keys = [gene.upper() for gene in kind.markers] if kind else []
         return [self._by_key[key] for key in keys if key in self._by_key][:_N_CANONICAL]
 
@@ -84,7 +91,14 @@ class Expression:
         """Return how much more some clusters express each gene than the others do."""
         means, fractions = self.averages(columns)
         values = fractions if self.summary.has_fractions else means
-        return (values.loc[clusters].mean() - values.drop(index=clusters).mean().fillna(0)).to_numpy()
+        others = values.drop(index=clusters)
+        # The upper quantile counts against genes that related types share.
+        usual = ((others.mean() + others.quantile(0.9)) / 2).fillna(0)
+        return (values.loc[clusters].mean() - usual).clip(lower=0).to_numpy() + _LEAST_GAIN
+
+
+def _kind(rows: pd.DataFrame) -> CellType | None:
+    return nearest_type(next(iter(rows["ontology_id"].dropna()), None))
 
 
 def _matrix(labelled: Labelled, layer: str | None, use_raw: bool | None) -> Matrix:

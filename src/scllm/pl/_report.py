@@ -22,7 +22,7 @@ from scllm.get._result import DEFAULT_KEY, Result
 from scllm.knowledge import ontology
 from scllm.llm._usage import format_cost
 from scllm.pl import _embedding
-from scllm.pl._candidates import leading
+from scllm.pl._candidates import leading, percent
 from scllm.pl._flags import flags_of
 from scllm.pl._labels import NO_LABEL, Labelled, default_colours
 
@@ -108,7 +108,7 @@ def _of_table(table: pd.DataFrame) -> Result:
     table = table.set_index("cluster") if "cluster" in table else table
     if missing := [name for name in ("label", "status") if name not in table]:
         raise ValueError(
-            f"This is not a cluster table: it lacks {listing(missing)}. Pass what `tl.annotate_markers` returns."
+            f"The table lacks {listing(missing)}. Pass the cluster table that `tl.annotate_markers` returns."
         )
     if table.empty:
         raise ValueError("The cluster table has no rows.")
@@ -149,9 +149,9 @@ def _clusters(table: pd.DataFrame, result: Result) -> list[dict[str, Any]]:
 
 
 def _evidence(genes: pd.DataFrame) -> list[Any]:
-    """Return the markers that weigh most for the label, or else the first, in their order of rank."""
-    best = (-genes["weight"] * genes["supports"]).sort_values(kind="stable").index[:_N_GENES]
-    return list(_plain(genes.loc[best.sort_values()]).itertuples())
+    """Return the best markers that support the label, and then the best others."""
+    best = genes.sort_values("supports", ascending=False, kind="stable").head(_N_GENES)
+    return list(_plain(best).itertuples())
 
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:
@@ -190,7 +190,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "sha256": lambda text: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode(),
         "number": "{:,.0f}".format,
-        "percent": "{:.0%}".format,
+        "percent": percent,
         "term_url": lambda term: ontology.url(term) if re.fullmatch(r"CL:\d{7}", str(term)) else None,
     }
     constants = {"version": __version__, "size": _embedding.SIZE, "low_confidence": _LOW_CONFIDENCE}
