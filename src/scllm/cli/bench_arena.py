@@ -53,7 +53,7 @@ def run(args: Namespace) -> None:
     options = {name: getattr(args, name) for name in ("data", "limit", "bertscore")}
     options |= {"judge": judges, "tasks": args.tasks and ",".join(args.tasks)}
     results, budget = {}, args.max_cost
-    for model in models or [None]:
+    for model in models or (None,):
         result = bench.arena(model, max_cost=budget, **options)
         # A spent budget still lets the next model's cached replies through.
         budget = budget and max(budget - result.usage["cost"], 1e-12)

@@ -1,8 +1,10 @@
 """What a reply answers, and how that measures up without a judge."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from itertools import islice
 
 from scllm.annotation.parsing import UNKNOWN, parse
@@ -15,6 +17,7 @@ from scllm.knowledge.genes import Gene
 
 MAX_ANSWER = 10_000
 """Characters. A good answer has a fifth as many."""
+_OPENING = 500
 
 
 @dataclass(frozen=True)
@@ -84,16 +87,39 @@ def term_measures(term: str | None, true: str | None) -> dict[str, float]:
 
 def hierarchical_f1(term: str | None, true: str) -> float:
     """Return the overlap of two terms' ancestors, below the root, from 0 to 100."""
-    own, wanted = (ontology.lineage(t or ontology.ROOT).keys() - {ontology.ROOT} for t in (term, true))
+    own, wanted = _ancestry(term), _ancestry(true)
     return 200 * len(own & wanted) / (len(own) + len(wanted)) if own or wanted else 100.0 * (term == true)
+
+
+@lru_cache(maxsize=8192)
+def _ancestry(term: str | None) -> frozenset[str]:
+    return frozenset(ontology.lineage(term or ontology.ROOT)) - {ontology.ROOT}
+
+
+@cache
+def _term_names() -> frozenset[str]:
+    return frozenset(
+        entry["label"].lower() for term, entry in ontology.terms().items() if term != ontology.ROOT
+    )
+
+
+def _first_type(text: str) -> str:
+    """Return the first cell type that a text names, which is the one a caption is asked to commit to."""
+    text = " ".join(text[:_OPENING].replace("*", "").split())
+    mention = next(resolver.mentions(text), "")
+    found = [(text.find(mention), mention)] if mention else []
+    # The ontology's names often run on past their noun, as "endothelial cell of artery" does.
+    words = list(re.finditer(r"[\w+-]+", text))
+    for i, first in enumerate(words):
+        spans = (text[first.start() : last.end()] for last in words[i : i + 12])
+        found += [(first.start(), span) for span in spans if span.lower() in _term_names()]
+    return min(found, key=lambda pair: (pair[0], -len(pair[1])), default=(0, ""))[1]
 
 
 def _captioning(item: Item, reply: str) -> Answer:
     cell = item.cells[0]
     text, tagged = _field(reply, "Captioning")
-    # The prompt asks for the type first.
-    name = next(resolver.mentions(text[:500]), "")
-    term = of_label(name, cell.label, cell.ontology_id, tissue=cell.tissue).term
+    term = of_label(_first_type(text), cell.label, cell.ontology_id, tissue=cell.tissue).term
     return Answer(text, tagged, term_measures(term, cell.ontology_id), term)
 
 
@@ -156,7 +182,7 @@ def _perturbation(item: Item, reply: str) -> Answer:
     right = len(rose & up.keys() - down.keys()) + len(fell & down.keys() - up.keys())
     changed = len(rose) + len(fell)
     measures = {
-        "direction_accuracy": 100 * right / changed,
+        "direction_accuracy": 100 * right / changed if any(fields[:2]) else math.nan,
         **_likeness(kept, [response.sentence], species),
         **form,
     }

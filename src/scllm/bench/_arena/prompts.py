@@ -126,8 +126,8 @@ def perturbation(cell: KnowledgeCell, response: CellResponse) -> str:
         f"Experiment: {MECHANISMS[response.mechanism]} {' and '.join(map(quoted, response.targets))}\n"
         f"Genes that changed, in alphabetical order: {quoted(', '.join(changed))}\n\n"
         f"Decide for each of these {len(changed)} genes whether it rose or fell, and predict the cell's "
-        f"{len(response.sentence)} most expressed genes afterwards, highest first. "
-        "Reason in at most 120 words, then end your reply with:\n[Up: <genes>] [Down: <genes>] [Cell_Sentence: <genes>]"
+        f"{len(response.sentence)} most expressed genes afterwards, highest first. Reason in at most 120 "
+        "words, then end your reply with:\n[Up: <genes>] [Down: <genes>] [Cell_Sentence: <genes>]"
     )
 
 

@@ -1,7 +1,7 @@
 """From answers to a result: grade them, measure them, and say what failed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from scllm import __version__
 from scllm._utils.errors import warn
 from scllm.bench._arena import judge, prompts
 from scllm.bench._arena.answers import Answer
+from scllm.bench._arena.baselines import Baseline
 from scllm.bench._arena.items import Item
+from scllm.bench._arena.measures import Similarity, measure
 from scllm.bench._arena.result import ArenaResult
 from scllm.knowledge import ontology
 from scllm.llm import Backend, Reply, Run
@@ -23,11 +25,15 @@ def report(
     run: Run,
     judges: Sequence[Backend],
     cases: Sequence[tuple[Item, Reply, Answer | None]],
-    measures: tuple[pd.DataFrame, pd.DataFrame],
     params: dict[str, Any],
+    *,
+    baselines: Mapping[str, Mapping[str, Baseline]] | None = None,
+    bertscore: Similarity | None = None,
 ) -> ArenaResult:
     """Have the answers graded, and gather all that is known of each item."""
-    verdicts = judge.verdicts(run, judges, [case[0] for case in cases], [case[2] for case in cases])
+    asked, _, answers = zip(*cases, strict=True)
+    verdicts = judge.verdicts(run, judges, asked, answers)
+    measures, metrics = measure(asked, answers, baselines or {}, bertscore)
     items = pd.DataFrame([_row(*case) for case in cases])
     graded = (
         judge.combine(verdicts).reindex(pd.MultiIndex.from_frame(items[["task", "id"]])).set_axis(items.index)
@@ -50,7 +56,7 @@ def report(
         "prompt_version": prompts.VERSION,
         "ontology_version": ontology.VERSION,
     }
-    return ArenaResult(items.join(measures[0]), measures[1], verdicts, params, run.usage.to_dict())
+    return ArenaResult(items.join(measures), metrics, verdicts, params, run.usage.to_dict())
 
 
 def _row(item: Item, reply: Reply, answer: Answer | None) -> dict[str, Any]:

@@ -21,7 +21,6 @@ from scllm.bench._arena.baselines import baselines
 from scllm.bench._arena.bertscore import BertScore
 from scllm.bench._arena.cell import SENTENCE_LENGTH, KnowledgeCell
 from scllm.bench._arena.items import ANNOTATION, CAPTIONING, GENERATION, PERTURBATION, QUESTIONS, TASKS, Item
-from scllm.bench._arena.measures import measure
 from scllm.bench._arena.report import report
 from scllm.bench._arena.result import ArenaResult
 from scllm.bench._arena.sources import folder_of
@@ -96,7 +95,6 @@ def arena(
         ]
     else:
         replies, read = _from_atlas(asked)
-    measures = measure(asked, read, {task: baselines(listed) for task, listed in by_task.items()}, similarity)
     params = {
         "llm": models[0].name if models else ATLAS,
         "llm_settings": json.dumps([model.settings() for model in models], default=str),
@@ -104,7 +102,9 @@ def arena(
         "limit": limit if len(asked) < sum(map(len, by_task.values())) else None,
         "bertscore": bertscore,
     }
-    return report(run, judges, list(zip(asked, replies, read, strict=True)), measures, params)
+    cases = list(zip(asked, replies, read, strict=True))
+    trivial = {task: baselines(listed) for task, listed in by_task.items()}
+    return report(run, judges, cases, params, baselines=trivial, bertscore=similarity)
 
 
 def _tasks(tasks: str | Sequence[str] | None, *, has_model: bool) -> list[str]:
@@ -215,12 +215,10 @@ def judge_annotations(
     weights = pd.to_numeric(table["n_cells"], errors="coerce").to_numpy(float) if "n_cells" in table else None
     if weights is not None and not (weights > 0).all():
         raise ValueError("`n_cells` must be a positive number in every row. Drop it to count rows alike.")
-    measures = measure([case[0] for case in cases], [case[2] for case in cases], {})
-    if weights is not None:
-        measures[0]["n_cells"] = weights
     source = getattr(annotations, "params", None)
     params = {"llm": (source["llm"] or ATLAS) if source else "annotations", "data": "own", "limit": None}
-    return report(Run(max_cost=max_cost), judges, cases, measures, params)
+    result = report(Run(max_cost=max_cost), judges, cases, params)
+    return result if weights is None else replace(result, items=result.items.assign(n_cells=weights))
 
 
 def _case(

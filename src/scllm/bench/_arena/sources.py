@@ -122,7 +122,7 @@ def _terms(adata: "AnnData", groupby: str, groups: Groups, tissue: str | None) -
     columns = adata.obs.columns.intersection([f"{groupby}_ontology_id", f"{groupby}_ontology_term_id"])
     stated = groups.shares(adata.obs[columns[0]]) if len(columns) else [{}] * len(groups.names)
     terms = [
-        resolve(next(iter(ids), "")) or resolve(name, tissue)
+        resolve(next(iter(ids), "")) or (None if name.isdigit() else resolve(name, tissue))
         for name, ids in zip(groups.names, stated, strict=True)
     ]
     if unresolved := [name for name, term in zip(groups.names, terms, strict=True) if not term]:
