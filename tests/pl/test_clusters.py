@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import assert_same_table
-from matplotlib.collections import PathCollection, QuadMesh
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import to_hex
 from matplotlib.transforms import Bbox
 
@@ -29,7 +29,7 @@ def words(texts):
 def dots(ax):
     """Return a dot plot's colour values and areas, as clusters × genes."""
     clusters = [name.rpartition(" · ")[2] for name in words(ax.get_yticklabels())]
-    drawn = ax.collections[0]
+    (drawn,) = (drawn for drawn in ax.collections if drawn.get_array() is not None)
     tables = (
         pd.DataFrame(np.reshape(values, (len(clusters), -1)), clusters, words(ax.get_xticklabels()))
         for values in np.broadcast_arrays(drawn.get_array(), drawn.get_sizes())
@@ -46,7 +46,7 @@ def genes_under(ax, heading):
 
 
 def swatches(ax):
-    colours = [drawn for drawn in ax.collections if isinstance(drawn, PathCollection)][-1].get_facecolors()
+    (colours,) = (drawn.get_facecolors() for drawn in ax.collections if drawn.get_array() is None)
     labels = [name.partition(" · ")[0] for name in words(ax.get_yticklabels())]
     return dict(zip(labels, map(to_hex, colours), strict=True))
 
