@@ -1,6 +1,7 @@
 """A run in the words of a methods section."""
 
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -33,7 +34,7 @@ def methods_paragraph(params: Mapping[str, Any], clusters: pd.DataFrame) -> str:
         parts.append("Enriched surface proteins joined the evidence.")
     if get("strategy") == "grounded":
         sources = [f"scllm's marker atlas (version {get('atlas_version')})"] * bool(get("use_atlas"))
-        sources += [f"a marker database ({get('marker_db')})"] * bool(get("marker_db"))
+        sources += [f"a marker database ({PurePath(get('marker_db') or '').name})"] * bool(get("marker_db"))
         parts.append(f"Candidate cell types were retrieved from {' and '.join(sources)}.")
         parts.append(
             f"The label was decided by {get('llm')} (prompt version {get('prompt_version')})."

@@ -27,7 +27,9 @@ SOAR_GENES = 10
 
 GROUNDED_SYSTEM = """\
 You annotate clusters of single-cell RNA-seq data. Give the label that the authors of the study \
-would most likely have published for the cluster, and be no more specific than its markers support.
+would most likely have published for the cluster. Too broad a label is as wrong as too narrow a one: \
+name the subtype when the leading markers are the ones that set it apart from its siblings, and the \
+broad type when they are genes of the whole lineage.
 
 You are shown candidates from a marker atlas, with probabilities that allow for the tissue and for \
 how often each label is used. The first is right more often than not, but check it against the \

@@ -82,13 +82,21 @@ class Retrieval:
         """Return each gene's evidence for an entry."""
         return self.evidence[:, (self.vocabulary.covers[:, entry] * (self.posterior + 1e-30)).argmax()]
 
+    def supports(self, entry: int) -> np.ndarray:
+        """Tell which genes are evidence for an entry, and are not more common outside the cluster."""
+        return (self.evidence_for(entry) >= SUPPORT) & self._enriched
+
+    @cached_property
+    def _enriched(self) -> np.ndarray:
+        expression = self.cluster.expression
+        fractions = (expression and expression.of(gene.key) for gene in self.genes)
+        return np.array([not pair or pair[0] >= pair[1] for pair in fractions], bool)
+
     def candidate(self, entry: int) -> Candidate:
         """Describe one of the vocabulary's entries for this cluster."""
-        evidence = self.evidence_for(entry)
-        strongest = np.argsort(
-            -evidence * (evidence >= SUPPORT) / (1 + np.arange(len(evidence)) / 30), kind="stable"
-        )[:8]
-        support = [self.genes[i].symbol for i in sorted(strongest.tolist()) if evidence[i] >= SUPPORT]
+        merit = self.supports(entry) * self.evidence_for(entry) / (1 + np.arange(len(self.genes)) / N_MARKERS)
+        best = sorted(np.argsort(-merit, kind="stable")[:8].tolist())
+        support = [self.genes[i].symbol for i in best if merit[i]]
         return Candidate(self.vocabulary.entries[entry], float(self.probability[entry]), support)
 
     def confidence(self, entry: int | None) -> float:

@@ -46,9 +46,14 @@ def from_atlas(retrieval: Retrieval, entry: int | None = None) -> Verdict:
         if cited
         else f"The markers together fit {chosen.kind.label} best, though none is specific to it."
     )
-    others = [c for c in retrieval.candidates if c.kind is not chosen.kind and c.probability >= 0.05][:3]
+    entries, chances = retrieval.vocabulary.entries, retrieval.probability
+    others = [
+        f"{entries[i].label} ({chances[i]:.0%})"
+        for i in retrieval.ranking
+        if i != entry and chances[i] >= 0.05
+    ]
     if others:
-        reason += f" Also possible: {', '.join(f'{c.kind.label} ({c.probability:.0%})' for c in others)}."
+        reason += f" Also possible: {', '.join(others[:3])}."
     return Verdict(chosen.kind.label, chosen.kind.id, retrieval.confidence(entry), rationale=reason)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from scllm.annotation.retrieval import SUPPORT, Retrieval
+from scllm.annotation.retrieval import Retrieval
 from scllm.annotation.verdict import MANUAL, OK, Verdict
 from scllm.knowledge import ontology, resolver
 from scllm.markers.cluster import Cluster
@@ -66,8 +66,9 @@ def evidence_table(retrievals: Sequence[Retrieval], verdicts: Sequence[Verdict])
         cluster = retrieval.cluster
         entry = retrieval.vocabulary.find(verdict.label or "", verdict.id)
         weights = np.zeros(len(retrieval.genes)) if entry is None else retrieval.evidence_for(entry)
-        for gene, weight in zip(retrieval.genes, weights, strict=True):
+        supports = weights > 0 if entry is None else retrieval.supports(entry)
+        for gene, *evidence in zip(retrieval.genes, weights, supports, strict=True):
             fractions = (cluster.expression and cluster.expression.of(gene.key)) or (np.nan, np.nan)
-            rows.append((cluster.name, gene.symbol, *fractions, weight, weight >= SUPPORT))
+            rows.append((cluster.name, gene.symbol, *fractions, *evidence))
     types = {"fraction": float, "fraction_rest": float, "weight": float, "supports": bool}
     return pd.DataFrame(rows, columns=["cluster", "gene", *types]).astype(types)

@@ -31,7 +31,7 @@ def estimate(
     draws = np.vstack(
         [scores(rng.multinomial(n_items, np.full(n_items, 1 / n_items), len(b))) for b in blocks]
     )
-    ends = [
-        np.percentile(d[~np.isnan(d)], [2.5, 97.5]) if (~np.isnan(d)).any() else [np.nan] * 2 for d in draws.T
-    ]
-    return np.vstack([scores(np.ones(n_items)), np.transpose(ends)])
+    ends = np.full((2, draws.shape[1]), np.nan)
+    defined = ~np.isnan(draws).all(0)
+    ends[:, defined] = np.nanpercentile(draws[:, defined], [2.5, 97.5], axis=0)
+    return np.vstack([scores(np.ones(n_items)), ends])

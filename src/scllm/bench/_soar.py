@@ -1,8 +1,10 @@
 """The SOAR-RNA benchmark."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,8 @@ from scllm.knowledge.genes import split_names
 from scllm.llm import LLM
 from scllm.markers.cluster import Cluster, from_lists
 
+_SUBSETS = ("dataset", "tissue")
+
 
 @dataclass(repr=False)
 class SoarResult(Scores):
@@ -27,11 +31,14 @@ class SoarResult(Scores):
     comparison: pd.DataFrame
     """This run beside other methods. `source` tells `this run`, `recomputed` (stored answers, scored
     on the same items) and `published` (the paper's figures, on its 1,191 items) apart."""
-    params: dict
+    stored: dict[str, Scores]
+    """The full scores of each method whose answers the data holds, on the same items."""
+    params: dict[str, Any]
+    """The run's settings and versions."""
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """Mean confidence and mean agreement in each fifth of the items, by confidence."""
+        """Mean confidence and mean agreement in each fifth of the labelled items, by confidence."""
         metric = "agreement" if self.items["agreement"].notna().any() else "family_agreement"
         items = self.items[["confidence", metric]].dropna().sort_values("confidence", kind="stable")
         fifths = items.groupby(np.arange(len(items)) * 5 // max(len(items), 1) + 1)
@@ -91,17 +98,18 @@ def soar(
     decided = table.drop(columns=["markers", "n_cells"]).assign(answer=answers)
     items = score_items(items.join(decided), source.hou_ji)
 
-    scores = summarise(items, by=["dataset", "tissue"])
+    scores = summarise(items, _SUBSETS)
     usage = outcome.usage.to_dict() | {"seconds": seconds, "seconds_per_item": seconds / len(items)}
     for name, value in {"skipped": skipped, "failed": (items["status"] == FAILED).sum(), **usage}.items():
         scores.loc[OVERALL, name] = value
     run = scores.loc[[OVERALL]].assign(
         method=f"scllm ({outcome.params['llm'] or 'no LLM'})", strategy=strategy
     )
-    others = [_stored(source, items.index)] if source.stored else []
+    stored = _stored(source, items.index, _SUBSETS)
+    others = [_overall(stored)] if stored else []
     others += [] if isinstance(data, pd.DataFrame) else [soar_published()]
     comparison = pd.concat([run.assign(source="this run"), *others], ignore_index=True)
-    return SoarResult(scores, items, _labels_first(comparison), outcome.params)
+    return SoarResult(scores, items, _labels_first(comparison), stored, outcome.params)
 
 
 def clusters_of(items: pd.DataFrame) -> list[Cluster]:
@@ -131,7 +139,7 @@ def soar_stored(data: StrPath | None = None) -> pd.DataFrame:
     source = _soar_data.load(data)
     if not source.stored:
         raise ValueError(f"{data} holds no stored answers; Hou and Ji's `all.csv` does.")
-    return _labels_first(_stored(source, source.items.index))
+    return _labels_first(_overall(_stored(source, source.items.index)))
 
 
 def soar_published(benchmark: str = "rna") -> pd.DataFrame:
@@ -149,12 +157,17 @@ def soar_published(benchmark: str = "rna") -> pd.DataFrame:
     return _labels_first(table.assign(source="published", n=1191 if benchmark == "rna" else 35))
 
 
-def _stored(source: SoarData, rows: pd.Index) -> pd.DataFrame:
-    scores = [
-        summarise(score_items(source.items.loc[rows].join(answers), source.hou_ji)).assign(method=method)
+def _stored(source: SoarData, rows: pd.Index, by: Sequence[str] = ()) -> dict[str, Scores]:
+    items = {
+        method: score_items(source.items.loc[rows].join(answers), source.hou_ji)
         for method, answers in source.stored.items()
-    ]
-    return pd.concat(scores, ignore_index=True).assign(source="recomputed")
+    }
+    return {method: Scores(summarise(scored, by), scored) for method, scored in items.items()}
+
+
+def _overall(stored: dict[str, Scores]) -> pd.DataFrame:
+    rows = [result.scores.loc[[OVERALL]].assign(method=method) for method, result in stored.items()]
+    return pd.concat(rows, ignore_index=True).assign(source="recomputed")
 
 
 def _labels_first(table: pd.DataFrame) -> pd.DataFrame:

@@ -48,7 +48,13 @@ def read_container(path: Path) -> Any:
         raise FileNotFoundError(f"{path} does not exist.")
     try:
         if path.is_dir():
-            return mudata.read_zarr(path) if (path / "mod").exists() else anndata.read_zarr(path)
+            if not (path / "mod").exists():
+                return anndata.read_zarr(path)
+            data = mudata.read_zarr(path)
+            # mudata's reader leaves out `.raw`, which a converted copy must not lose.
+            for name in (name for name in data.mod if (path / "mod" / name / "raw" / "X").exists()):
+                data.mod[name].raw = anndata.read_zarr(path / "mod" / name).raw.to_adata()
+            return data
         return mudata.read_h5mu(path) if path.suffix.lower() == ".h5mu" else anndata.read_h5ad(path)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} cannot be read as h5ad, h5mu or zarr: {error}") from error

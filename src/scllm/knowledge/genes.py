@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +56,14 @@ class _Names:
             name: row for row, cell in enumerate(table["aliases"].to_list()) for name in cell.split()
         }
         self.rows.update(zip(map(spelling, self.symbols), range(len(table)), strict=True))
+        self.lookup = lru_cache(maxsize=1 << 18)(self._lookup)
 
     @cached_property
     def ids(self) -> dict[str, str]:
         table = read_table(f"loci_{self.species}.tsv.gz", ["gene_id", "symbol"])
         return dict(zip(table["gene_id"].to_list(), table["symbol"].to_list(), strict=True))
 
-    def lookup(self, name: str) -> Gene:
+    def _lookup(self, name: str) -> Gene:
         text = spelling(name)
         row = self.rows.get(text)
         as_given = row is not None and ("." not in name and "_" not in name)
