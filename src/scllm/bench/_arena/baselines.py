@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from scllm.bench._arena.answers import hierarchical_f1
 from scllm.bench._arena.cell import SENTENCE_LENGTH, KnowledgeCell
@@ -38,9 +39,14 @@ def _always(reply: str) -> Baseline:
 
 def _central(cells: Sequence[KnowledgeCell]) -> KnowledgeCell:
     """Return the cell whose term is closest to all the others."""
-    counts = Counter(cell.ontology_id for cell in cells if cell.ontology_id)
-    best = max(counts, key=lambda a: sum(n * hierarchical_f1(a, b) for b, n in counts.items()), default=None)
+    best = _medoid(tuple(cell.ontology_id for cell in cells if cell.ontology_id))
     return next(cell for cell in cells if cell.ontology_id == best)
+
+
+@lru_cache(maxsize=8)
+def _medoid(terms: tuple[str, ...]) -> str | None:
+    counts = Counter(terms)
+    return max(counts, key=lambda a: sum(n * hierarchical_f1(a, b) for b, n in counts.items()), default=None)
 
 
 def _copy(item: Item, rises: bool) -> str:

@@ -45,6 +45,7 @@ def _paths(term: str) -> list[tuple[str, ...]]:
     return sorted(found, key=len, reverse=True) or [(term,)]
 
 
+@lru_cache(maxsize=8192)
 def describe_term(term: str, *, n_defined: int = 0) -> str:
     """Write out a term's names and paths, with its definition and those of its nearest ancestors."""
     lines = [f"{ontology.name(term)} ({term})"]

@@ -25,6 +25,7 @@ from scllm.bench._arena.report import report
 from scllm.bench._arena.result import ArenaResult
 from scllm.bench._arena.sources import folder_of
 from scllm.bench._report import Scores
+from scllm.bench._soar import SoarResult
 from scllm.knowledge import ontology, resolver
 from scllm.llm import LLM, Backend, Question, Reply, Request, Run, backends
 from scllm.markers.cluster import Cluster, from_lists
@@ -215,8 +216,8 @@ def judge_annotations(
     weights = pd.to_numeric(table["n_cells"], errors="coerce").to_numpy(float) if "n_cells" in table else None
     if weights is not None and not (weights > 0).all():
         raise ValueError("`n_cells` must be a positive number in every row. Drop it to count rows alike.")
-    source = getattr(annotations, "params", None)
-    params = {"llm": (source["llm"] or ATLAS) if source else "annotations", "data": "own", "limit": None}
+    name = annotations.params["llm"] or ATLAS if isinstance(annotations, SoarResult) else "annotations"
+    params = {"llm": name, "data": "own", "limit": None}
     result = report(Run(max_cost=max_cost), judges, cases, params)
     return result if weights is None else replace(result, items=result.items.assign(n_cells=weights))
 
