@@ -42,6 +42,11 @@ def variants(data: Split, only: list[str]) -> Iterator[tuple[str, Split, mudata.
             yield f"{n_cells} pairs, {share:.0%} of open peaks", Split(training, hidden), training, {}
 
 
+def clocks() -> np.ndarray:
+    """Return wall and CPU seconds, which differ when other programs are running."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def thin(atac: AnnData, share: float, rng: np.random.Generator) -> AnnData:
     """Keep a share of the open peaks."""
     atac = atac.copy()
@@ -56,10 +61,12 @@ def accuracy(args: argparse.Namespace) -> None:
         judge = Judge(data)
         rows = judge.baselines() if training is data.training else {}
         for seed in range(args.seeds):
-            start = time.perf_counter()
+            start = clocks()
             model = scllm.scact.ScACT(progress=False).fit(training, rng=seed, **options)
             scores = judge.score_translation(model.translate(data.hidden))
-            rows[f"scACT, seed {seed}"] = scores | {"seconds": round(time.perf_counter() - start)}
+            rows[f"scACT, seed {seed}"] = scores | dict(
+                zip(("s", "CPU s"), (clocks() - start).round(), strict=True)
+            )
             if name == "paired":
                 result = scllm.bench.soar_multiome(mdata, args.groupby, tissue=args.tissue, model=model)
                 rows[f"scACT, seed {seed}"]["same label"] = result.agreement
@@ -94,14 +101,14 @@ def scale(args: argparse.Namespace) -> None:
     rna.var_names = [f"gene{i}" for i in range(args.genes)]
     atac.var_names = [f"chr{i % 22 + 1}:{i * 1000}-{i * 1000 + 500}" for i in range(args.peaks)]
     mdata = multiome(rna, atac)
-    start = time.perf_counter()
+    start = clocks()
     scllm.tl.translate_atac(mdata)
-    seconds, record = time.perf_counter() - start, mdata["rna_translated"].uns["scact"]["training"]
+    seconds, record = clocks() - start, mdata["rna_translated"].uns["scact"]["training"]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
         f"{args.cells:,} cells, {args.peaks:,} peaks ({atac.X.nnz / args.cells / args.peaks:.1%} open), "
-        f"{args.genes:,} genes: {seconds:.0f} s, {peak:.1f} GB with the input, {record['n_epochs']} epochs, "
-        f"held-out r {record['held_out']['r']:.3f}"
+        f"{args.genes:,} genes: {seconds[0]:.0f} s ({seconds[1]:.0f} CPU s), {peak:.1f} GB with the input, "
+        f"{record['n_epochs']} epochs, held-out r {record['held_out']['r']:.3f}"
     )
 
 

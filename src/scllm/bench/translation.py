@@ -82,7 +82,8 @@ class Judge:
     def score(self, predicted: np.ndarray) -> dict[str, float]:
         """Return the mean per-gene r across `cells` and across the means of `types`, and the `rmse`."""
         means = [
-            [x[self.labels == name].mean(axis=0) for name in self.types] for x in (predicted, self.truth)
+            [x[self.labels == name].mean(axis=0, dtype=float) for name in self.types]
+            for x in (predicted, self.truth)
         ]
         return {
             "cells": correlation(predicted, self.truth).mean(),

@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--accelerator", help="Lightning's accelerator, such as cpu or gpu")
     add("--devices", type=int, help="how many devices to train on")
     add("--seed", type=int, default=0, help="the random seed (default: 0)")
-    add("--overwrite", action="store_true", help="replace output files that exist")
+    add("--overwrite", action="store_true", help="let an .h5mu output replace the input")
 
 
 def run(args: Namespace) -> None:
@@ -37,7 +37,8 @@ def run(args: Namespace) -> None:
     from mudata import MuData
 
     from scllm._utils.files import atomic
-    from scllm.cli._files import check_output, read_container, write_container
+    from scllm.cli._files import check_output, write_container
+    from scllm.cli._streaming import can_stream, opened
     from scllm.scact import ScACT
     from scllm.scact.run import translate
     from scllm.tl._translate import translate_atac
@@ -51,26 +52,29 @@ def run(args: Namespace) -> None:
             "With --model nothing is trained, so training options and --save-model do not apply."
         )
     inputs = [args.input, *(Path(name) for name in (args.model, args.links) if name and Path(name).exists())]
-    check_output(args.out, *inputs, overwrite=args.overwrite)
+    check_output(args.out, *inputs, overwrite=args.overwrite and args.out.suffix == ".h5mu")
     if args.save_model:
         if args.save_model.resolve() == args.out.resolve():
             raise ValueError("--out and --save-model name the same file.")
-        check_output(args.save_model, *inputs, overwrite=args.overwrite)
+        check_output(args.save_model, *inputs, overwrite=False)
 
-    data = read_container(args.input)
-    mdata = MuData({args.atac: data}) if isinstance(data, AnnData) else data
     model = args.model or ScACT(**training)
     options = {name: getattr(args, name) for name in ("rna", "atac", "labels", "links", "genome", "layer")}
     options |= {"genes": [g for item in args.genes for g in item.split(",") if g] if args.genes else None}
+    alone = args.out.suffix == ".h5ad"
     try:
-        if args.out.suffix == ".h5mu":
-            translate_atac(mdata, model, key_added=args.key_added, rng=args.seed, **options)
-            result = mdata.mod[args.key_added]
-            write_container(mdata, args.out)
-        else:
-            with atomic(args.out) as draft:
-                result = translate(mdata, model, out=draft, rng=args.seed, **options)
-                result.file.close()
+        with opened(args.input, stream=alone and args.input.exists() and can_stream(args.input)) as data:
+            mdata = MuData({args.atac: data}) if isinstance(data, AnnData) else data
+            if alone:
+                with atomic(args.out) as draft:
+                    result = translate(mdata, model, out=draft, rng=args.seed, **options)
+                    result.file.close()
+            else:
+                translate_atac(mdata, model, key_added=args.key_added, rng=args.seed, **options)
+                result = mdata.mod[args.key_added]
+                write_container(mdata, args.out)
+    except MemoryError:
+        raise ValueError("Out of memory. Choose --genes, or name an .h5ad file as --out.") from None
     finally:
         # A trained model outlives a failure to write its translation.
         if args.save_model and model.is_trained:

@@ -75,23 +75,41 @@ def _match(
 ) -> np.ndarray:
     """Match by gene activity, then sharpen the matches with what all peaks predict about them."""
     x = tfidf(peaks, inverse_frequency(peaks))
-    depth = np.column_stack([np.ones(x.shape[0]), np.log1p(np.diff(x.indptr))])
-
-    def without_depth(scores: np.ndarray) -> np.ndarray:
-        return scores - depth @ np.linalg.lstsq(depth, scores, rcond=None)[0]
-
-    # Linked peaks open nearly independently, so a gene's variance is the sum of theirs.
-    spread = np.sqrt(variance(x) @ effects)
-    activity = without_depth(
-        x @ (effects @ (loadings / (spread + spread[spread > 0].mean() / 4)).T.astype("f4"))
-    )
+    activity = _without_depth(x, x @ _activity_weights(variance(x), effects, loadings))
     plan = _transport(activity, centres, sizes, allowed)
     for turn in range(ROUNDS):
         folds = np.random.default_rng(turn).integers(FOLDS, size=len(plan))
-        predicted = without_depth(cross_fit(x, (plan @ centres).astype(np.float32), folds, PENALTY)[2])
+        predicted = _without_depth(x, cross_fit(x, (plan @ centres).astype(np.float32), folds, PENALTY)[2])
         predicted *= activity.std(axis=0) / (predicted.std(axis=0) + 1e-9)
         plan = _transport(predicted + activity / 2, centres, sizes, allowed)
     return plan
+
+
+def _without_depth(x: csr_array, scores: np.ndarray) -> np.ndarray:
+    depth = np.column_stack([np.ones(x.shape[0]), np.log1p(np.diff(x.indptr))])
+    return scores - depth @ np.linalg.lstsq(depth, scores, rcond=None)[0]
+
+
+def _activity_weights(variances: np.ndarray, effects: csr_array, loadings: np.ndarray) -> np.ndarray:
+    """Return peaks × programs, which scores standardised gene activity as if it were expression."""
+    # Linked peaks open nearly independently, so a gene's variance is the sum of theirs.
+    spread = np.sqrt(variances @ effects)
+    return effects @ (loadings / (spread + spread.mean() / 4 + 1e-9)).T.astype(np.float32)
+
+
+def links_hold(peaks: csr_array, effects: csr_array, loadings: np.ndarray, rng: np.random.Generator) -> bool:
+    """Tell whether genes that vary together have peaks that do, more than under shuffled links.
+
+    Coordinates of the wrong genome build still link many peaks, but to the wrong genes.
+    """
+    x = tfidf(peaks[:: peaks.shape[0] // 5000 + 1], inverse_frequency(peaks))
+    variances, n_genes, gains = variance(x), loadings.shape[1], []
+    for order in [np.arange(n_genes), *(rng.permutation(n_genes) for _ in range(20))]:
+        weights = _activity_weights(variances, effects, loadings[:10, order])
+        gains.append(
+            _without_depth(x, x @ weights).var(axis=0).sum() / ((variances @ weights**2).sum() + 1e-12)
+        )
+    return bool(gains[0] > np.mean(gains[1:]) + 3 * np.std(gains[1:]))
 
 
 def _transport(cells: np.ndarray, centres: np.ndarray, sizes: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ class Batches:
         self.guided = material.guided
         self.atac_cells = np.flatnonzero(~material.held_out & (np.diff(material.open_peaks.indptr) > 0))
         self.rna_cells = np.flatnonzero(~material.rna_held_out)
-        self.inputs = material.expression[:, material.input_genes]
+        self.inputs = material.expression[:, material.programs.genes]
         self.libraries = material.counts.sum(axis=1)
         totals = material.counts[self.rna_cells].sum(axis=0) + 1
         self.gene_shares = totals / totals.sum()
@@ -95,8 +95,8 @@ class Batches:
                 is_open=_real(open_peaks[:, peaks.ravel()].toarray()).view(-1, *peaks.shape),
                 base_logit=_real(self.peak_logits[peaks]),
                 peak_weights=_real(sizes / peaks.shape[1]),
-                expression=_real(self.inputs[rna].toarray() - data.gene_means[data.input_genes]),
-                programs=_real(data.programs[rna]),
+                expression=_real(self.inputs[rna].toarray() - data.programs.means[data.programs.genes]),
+                programs=_real(data.programs.scores[rna]),
                 sampled_genes=torch.from_numpy(genes),
                 counts=_real(data.counts[rna][:, genes].toarray()),
                 log_expected=_real(np.log(self.libraries[rna])[:, None] + np.log(self.gene_shares[genes])),

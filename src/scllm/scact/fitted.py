@@ -7,19 +7,22 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
 
 from scllm._utils.errors import warn
 from scllm.scact.batches import Batches, as_peaks
+from scllm.scact.blend import PAIRS_PER_AXIS, best_share, regress
 from scllm.scact.inputs import CHUNK, variance
 from scllm.scact.links import name_columns
 from scllm.scact.networks import Network, Shape
-from scllm.scact.prepare import Material
+from scllm.scact.prepare import FEW_CELLS, Material
 from scllm.scact.quality import correlation, most_variable
-from scllm.scact.shortcut import Shortcut
+from scllm.scact.shortcut import Shortcut, inverse_frequency, tfidf
 from scllm.scact.training import Schedule, train
 
 N_SHORTCUT_PROGRAMS = 32
-FEW_CELLS = 300
+N_AXES, N_FAVOURED_AXES = 50, 20
+MAX_LSI_CELLS = 20_000
 NO_SIGNAL = 0.03
 
 
@@ -31,6 +34,9 @@ class Fitted:
     genes: pd.DataFrame
     gene_means: np.ndarray
     loadings: np.ndarray
+    """A row for each of the network's programs, then one for each of the `axes`."""
+    axes: np.ndarray
+    """Peaks × the LSI axes that are blended in, which may be none."""
     shortcut: Shortcut
     shape: Shape
     network: Network
@@ -41,7 +47,7 @@ class Fitted:
         """Return the latent position and the expression programs of binary rows."""
         folds = self.shortcut.folds(peaks) if folds is None else folds
         latent, programs = self.network(as_peaks(peaks, folds, self.shortcut, self.shape.blocks))
-        return latent.numpy(), programs.numpy()
+        return latent.numpy(), np.hstack([programs.numpy(), self.shortcut.weigh(peaks) @ self.axes])
 
     def decode(self, programs: np.ndarray, genes: np.ndarray) -> np.ndarray:
         """Return the log-normalised expression of some genes."""
@@ -50,39 +56,76 @@ class Fitted:
 
 def fit(data: Material, schedule: Schedule, *, n_latent: int, n_hidden: int, seed: int) -> Fitted:
     """Train, and judge the result on the held-out cells."""
-    guided, others = data.guided, np.flatnonzero(~data.held_out)
-    others = others[:: len(others) // max(20_000, 3 * len(guided)) + 1]
-    shortcut = Shortcut.fit(
-        data.open_peaks[guided], data.targets[guided, :N_SHORTCUT_PROGRAMS], data.open_peaks[others]
-    )
+    guided, cells = data.guided, np.flatnonzero(~data.held_out)
+    idf, axes = _lsi(data.open_peaks[cells[:: len(cells) // MAX_LSI_CELLS + 1]])
+    targets = data.targets[guided, :N_SHORTCUT_PROGRAMS]
+    shortcut = Shortcut.fit(data.open_peaks[guided], targets, idf, axes[:N_FAVOURED_AXES])
     shape = Shape(
         blocks=np.bincount(data.peaks["block"]).tolist(),
         n_genes=len(data.genes),
-        n_input_genes=len(data.input_genes),
-        n_programs=len(data.loadings),
+        n_input_genes=len(data.programs.genes),
+        n_programs=len(data.programs.loadings),
         n_summary=shortcut.weights.shape[2] + 1,
         n_latent=n_latent,
         n_hidden=n_hidden,
     )
     network, history = train(shape, Batches(data, shortcut, shape.blocks), schedule, seed)
     record = data.record | {"n_epochs": len(history), "held_out_error": history}
-    genes = name_columns(data.genes)
-    model = Fitted(data.peaks, genes, data.gene_means, data.loadings, shortcut, shape, network, record)
+    model = Fitted(
+        peaks=data.peaks,
+        genes=name_columns(data.genes),
+        gene_means=data.programs.means,
+        loadings=data.programs.loadings,
+        axes=axes[:0].T,
+        shortcut=shortcut,
+        shape=shape,
+        network=network,
+        record=record,
+    )
+    _blend(model, data, axes)
     _assess(model, data)
     if len(data.guided) < FEW_CELLS:
         warn(f"scACT learnt from only {len(data.guided)} cells. It needs about a thousand to be of use.")
     return model
 
 
+def _lsi(peaks: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the peaks' IDF weights, and the main axes of their TF-IDF values."""
+    idf = inverse_frequency(peaks)
+    return idf, randomized_svd(tfidf(peaks, idf), N_AXES, n_iter=5, random_state=0)[2]
+
+
+def _programs(model: Fitted, data: Material, cells: np.ndarray) -> np.ndarray:
+    parts = np.split(cells, range(CHUNK, len(cells), CHUNK))
+    return np.concatenate([model.encode(data.open_peaks[part])[1] for part in parts])
+
+
+def _blend(model: Fitted, data: Material, axes: np.ndarray) -> None:
+    """Mix in the regression on LSI, as far as it improves the held-out pairs."""
+    known, held = (np.flatnonzero(data.paired & rows) for rows in (~data.held_out, data.held_out))
+    model.record["linear_share"] = 0.0
+    if not len(held):
+        return
+    axes, genes = (
+        np.ascontiguousarray(axes[: len(known) // PAIRS_PER_AXIS].T),
+        most_variable(data.expression, 500),
+    )
+    lsi, new = (model.shortcut.weigh(data.open_peaks[cells]) @ axes for cells in (known, held))
+    slopes, intercepts = regress(lsi, data.expression[data.partners[known, 0]], genes)
+    share = model.record["linear_share"] = best_share(
+        model.decode(_programs(model, data, held), genes),
+        new @ slopes[:, genes] + intercepts[genes],
+        data.expression[data.partners[held, 0]][:, genes].toarray(),
+    )
+    if share:
+        model.axes, model.loadings = axes, np.vstack([(1 - share) * model.loadings, share * slopes])
+        model.gene_means = (1 - share) * model.gene_means + share * intercepts
+
+
 def _assess(model: Fitted, data: Material) -> None:
     """Add each gene's residual variance and, where pairs were held out, the accuracy on them."""
-
-    def programs(cells: np.ndarray) -> np.ndarray:
-        parts = np.split(cells, range(CHUNK, len(cells), CHUNK))
-        return np.concatenate([model.encode(data.open_peaks[part])[1] for part in parts])
-
     gene_sets = np.array_split(np.arange(len(model.genes)), len(model.genes) // CHUNK + 1)
-    sample = programs(data.guided[:: len(data.guided) // 5000 + 1])
+    sample = _programs(model, data, data.guided[:: len(data.guided) // 5000 + 1])
     decoded = np.concatenate([model.decode(sample, genes).var(axis=0) for genes in gene_sets])
     measured = variance(data.expression)
     # No translation explains all of a gene's counting noise, whatever the sampled variances say.
@@ -90,7 +133,7 @@ def _assess(model: Fitted, data: Material) -> None:
 
     if not len(cells := np.flatnonzero(data.held_out & data.paired)):
         return
-    held_out, truth = programs(cells), data.expression[data.partners[cells, 0]]
+    held_out, truth = _programs(model, data, cells), data.expression[data.partners[cells, 0]]
     r = np.concatenate([correlation(model.decode(held_out, g), truth[:, g].toarray()) for g in gene_sets])
     model.genes["held_out_r"] = r.astype(np.float32)
     scored = r[most_variable(data.expression)]

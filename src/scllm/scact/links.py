@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from gzip import BadGzipFile
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,9 @@ from scllm._utils.files import StrPath
 from scllm._utils.tables import find_column, find_table, heading, read_rows
 from scllm.knowledge.genes import coordinates, spelling
 from scllm.scact.inputs import Accessibility
-from scllm.scact.peaks import CHROM, incidence, intervals, overlaps, parse_peaks
+from scllm.scact.peaks import CHROM, incidence, intervals, overlaps, parse_peak, parse_peaks
 
-Links = StrPath | pd.DataFrame
+Links: TypeAlias = StrPath | pd.DataFrame
 
 UPSTREAM = 2000
 MIN_LINKED_GENES = 10
@@ -144,7 +145,9 @@ def _from_table(table: pd.DataFrame, peaks: pd.DataFrame) -> pd.DataFrame:
     table = table.reset_index(allow_duplicates=True)
     regions = intervals(table)
     if regions is None and (column := find_column(table.columns, ("peak", "peaks", "region"))) is not None:
-        regions = parse_peaks(pd.Index(table.iloc[:, column]))
+        named = table.iloc[:, column].astype(object).map(str)
+        named = named[[parse_peak(name) is not None for name in named]]
+        regions = parse_peaks(pd.Index(named)).set_axis(named.index) if len(named) else None
     if regions is None or find_column(table.columns, _SYMBOL + _ID) is None:
         raise ValueError(
             "A table of links needs a `gene` column, and either `peak` or `chrom`, `start`, `end` and "

@@ -39,11 +39,14 @@ class ScACT:
     patience
         Stop after this many epochs without progress on held-out cells.
     accelerator
-        Lightning's accelerator, such as `"cpu"` or `"gpu"`.
+        Lightning's accelerator, such as `"cpu"` or `"gpu"`. `"auto"` is CUDA where present, else the CPU.
     devices
         How many devices to train on, or their numbers.
     strategy
         Lightning's strategy. Several devices use `"ddp_spawn"` by default.
+    n_threads
+        CPU threads for training. The steps are small, so more gain little, and are many times slower when
+        other programs use the same cores.
     progress
         Show a progress bar while training.
 
@@ -63,6 +66,7 @@ class ScACT:
         accelerator: str = "auto",
         devices: int | list[int] = 1,
         strategy: str | None = None,
+        n_threads: int = 1,
         progress: bool = True,
     ) -> None:
         # Modules that import torch load after this check, so that a missing extra is named.
@@ -70,17 +74,18 @@ class ScACT:
         from scllm.scact.training import Schedule
 
         sizes = {"n_latent": n_latent, "n_hidden": n_hidden, "max_epochs": max_epochs, "patience": patience}
-        for name, value in sizes.items():
+        for name, value in (sizes | {"n_threads": n_threads}).items():
             if not isinstance(value, int | np.integer) or value < 1:
                 raise ValueError(f"`{name}` must be a positive whole number, not {value!r}.")
         self._sizes = {name: int(value) for name, value in sizes.items()}
         self._schedule = Schedule(int(max_epochs), int(patience), accelerator, devices, strategy, progress)
+        self._n_threads = int(n_threads)
         self._fitted: Fitted | None = None
 
     def __repr__(self) -> str:
         if (model := self._fitted) is None:
             return "ScACT (not trained)"
-        return f"ScACT ({len(model.peaks):,} peaks to {len(model.genes):,} genes, by {model.record['aligned_by']})"
+        return f"ScACT ({len(model.peaks):,} peaks to {len(model.genes):,} genes)"
 
     @property
     def is_trained(self) -> bool:
@@ -134,25 +139,24 @@ class ScACT:
             The RNA layer to use. By default, counts are found in `.X`, `.layers["counts"]` or `.raw`, or
             are recovered from log-normalised values.
         rng
-            A seed or generator. A seed repeats the result on the same CPU and number of threads.
+            A seed or generator. A seed repeats the result on the same CPU.
 
         Returns
         -------
         This model.
         """
         from scllm.scact.fitted import fit
+        from scllm.scact.training import threads
 
         generator = np.random.default_rng(rng)
-        data = prepare(
-            mdata, generator, rna=rna, atac=atac, labels=labels, links=links, genome=genome, layer=layer
-        )
-        data.record |= self._sizes | {"rng": int(rng) if isinstance(rng, int | np.integer) else None}
-        n_latent, n_hidden, seed = (
-            self._sizes["n_latent"],
-            self._sizes["n_hidden"],
-            int(generator.integers(2**31)),
-        )
-        self._fitted = fit(data, self._schedule, n_latent=n_latent, n_hidden=n_hidden, seed=seed)
+        n_latent, n_hidden = self._sizes["n_latent"], self._sizes["n_hidden"]
+        with threads(self._n_threads):
+            data = prepare(
+                mdata, generator, rna=rna, atac=atac, labels=labels, links=links, genome=genome, layer=layer
+            )
+            data.record |= self._sizes | {"rng": int(rng) if isinstance(rng, int | np.integer) else None}
+            seed = int(generator.integers(2**31))
+            self._fitted = fit(data, self._schedule, n_latent=n_latent, n_hidden=n_hidden, seed=seed)
         return self
 
     def translate(
@@ -193,9 +197,7 @@ class ScACT:
             encoded.append((*model.encode(block, folds), np.diff(block.indptr), folds < FOLDS))
         latent, programs, depth, seen = map(np.concatenate, zip(*encoded, strict=True))
         if n_empty := int((depth == 0).sum()):
-            warn(
-                f"{n_empty} of {len(depth)} cells have no open peak that the model knows; their RNA is a guess."
-            )
+            warn(f"{n_empty} of {len(depth)} cells have no open peak in the model; their RNA is a guess.")
         record = {
             "method": "scact",
             "atac_matrix": source.name,

@@ -51,16 +51,24 @@ class ScactModule(LightningModule):
         self.sizes = [x.nnz / x.shape[0] for x in (data.counts, data.open_peaks)]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """Use one optimiser, which DDP supports without special cases."""
         parameters = [*self.network.parameters(), *self.discriminators.parameters()]
         return torch.optim.AdamW(parameters, lr=5e-3, weight_decay=0.1, fused=True)
 
     def train_dataloader(self) -> Iterator[Batch]:
+        """Give each process its own stream of batches."""
         return self.batches.stream(np.random.default_rng([self.seed, self.global_rank]))
 
     def val_dataloader(self) -> DataLoader:
+        """Give every process all held-out cells."""
         return DataLoader(cast(Dataset, self.batches.held_out()), batch_size=None)
 
+    def on_train_start(self) -> None:
+        """Seed each process, since spawned ones start unseeded."""
+        torch.default_generator.manual_seed(self.seed + 1 + self.global_rank)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Return the weighted sum of the losses."""
         return torch.stack([WEIGHTS[name] * loss for name, loss in self.losses(batch).items()]).sum()
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -105,15 +113,18 @@ class ScactModule(LightningModule):
         }
 
     def on_train_batch_end(self, *_: Any) -> None:
+        """Update the running average of the weights."""
         # The average forgets quickly at first, so that the random start does not linger in it.
         step = max(1 - AVERAGING, 9 / (self.global_step + 8))
         for average, current in zip(self.average.parameters(), self.network.parameters(), strict=True):
             average.lerp_(current.detach(), step)
 
     def validation_step(self, batch: tuple[Peaks, Tensor], batch_idx: int) -> None:
+        """Score the averaged weights."""
         self._errors.append(_squared_error(self.average(batch[0])[1], batch[1]))
 
     def on_validation_epoch_end(self) -> None:
+        """Keep the averaged weights if they are the best so far."""
         error = torch.cat(self._errors).mean()
         self._errors.clear()
         if error < self.history.min():

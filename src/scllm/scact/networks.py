@@ -66,6 +66,7 @@ class BlockLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(n_blocks, 1, BLOCK_WIDTH))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Transform each chromosome with its own weights."""
         return torch.baddbmm(self.bias, x.transpose(0, 1), self.weight).transpose(0, 1)
 
 
@@ -83,6 +84,7 @@ class RnaVae(nn.Module):
         self.gene_biases = nn.Parameter(torch.tensor([0.0, -3.0, 0.0]).repeat(shape.n_genes, 1))
 
     def encode(self, expression: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the posterior mean and log variance."""
         return _gaussian(self.encoder(expression))
 
     def expected(self, latent: Tensor) -> Tensor:
@@ -126,6 +128,7 @@ class AtacVae(nn.Module):
         return self.merge(self.encoder_blocks(bags.view(-1, self.n_blocks, BLOCK_WIDTH))).tanh()
 
     def encode(self, chromosomes: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the posterior mean and log variance, given the linear path's `summary` too."""
         return _gaussian(self.encoder(torch.cat([chromosomes, summary], dim=1)))
 
     def nll(
@@ -147,6 +150,7 @@ class Translator(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(n_latent, N_EXPERTS * n_latent) for _ in range(3))
 
     def forward(self, latent: Tensor) -> Tensor:
+        """Move cells to the other latent space."""
         gate, hidden = self.gate(latent)[:, :, None], latent
         for depth, layer in enumerate(self.layers):
             experts = layer(functional.gelu(hidden) if depth else hidden).unflatten(1, (N_EXPERTS, -1))

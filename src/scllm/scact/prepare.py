@@ -1,5 +1,6 @@
 """Turn a MuData into training material: who is paired with whom, and which cells are held out."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,21 +9,19 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 from scipy.sparse import csr_array
-from sklearn.utils.extmath import randomized_svd
 
 from scllm._utils.errors import listing, warn
-from scllm.scact.anchors import N_PARTNERS, anchor
+from scllm.scact.anchors import N_PARTNERS, anchor, links_hold
 from scllm.scact.inputs import Accessibility, column, log_normalize, modality, read_counts
 from scllm.scact.links import HOW_TO_LINK, Links, find_links, link_matrix
 from scllm.scact.peaks import arrange, match
-from scllm.scact.quality import most_variable
+from scllm.scact.programs import Programs, find_programs
 
 MIN_CELLS = 50
+FEW_CELLS = 300
 # With fewer pairs than this, anchored cells add more than their errors take away.
 ENOUGH_PAIRS = 1000
 MAX_HELD_OUT = 2000
-N_INPUT_GENES = 3000
-N_PROGRAMS = 48
 
 
 @dataclass
@@ -34,11 +33,7 @@ class Material:
     open_peaks: csr_array
     counts: csr_array
     expression: csr_array
-    input_genes: np.ndarray
-    gene_means: np.ndarray
-    loadings: np.ndarray
-    programs: np.ndarray
-    """The principal components of each RNA cell, scaled to a total variance of 1."""
+    programs: Programs
     targets: np.ndarray
     """The programs that each ATAC cell should translate to."""
     partners: np.ndarray
@@ -103,37 +98,46 @@ def prepare(
         )
 
     codes = _label_codes(mdata, rna, atac, labels, expressed)
-    effects, anchored = None, np.zeros_like(paired)
-    wants_anchors = paired.sum() < max(MIN_CELLS, min(ENOUGH_PAIRS, usable.sum() / 2, expressed.sum() / 2))
-    if wants_anchors or links is not None or genome is not None:
-        table = find_links(source, links, genome)
-        effects = None if table is None else mapping.T @ link_matrix(table, len(source.peaks), genes)
-    if wants_anchors:
-        anchored = usable & ~paired & ((codes[0] >= 0) | ((codes[0] == -1) & (effects is not None)))
+    few_pairs = paired.sum() < max(MIN_CELLS, min(ENOUGH_PAIRS, usable.sum() / 2, expressed.sum() / 2))
+    held_out = _hold_out(paired & (paired.sum() >= MIN_CELLS), 0.2 if few_pairs else 0.1, rng)
+    rna_held_out = np.isin(np.arange(counts.shape[0]), partner[held_out])
+    training = np.flatnonzero(~rna_held_out)
+    expression = log_normalize(counts)
+    programs = find_programs(expression, training, rng)
+    loadings = programs.loadings[:, programs.genes] / programs.spreads
+
+    effects, named = None, links is not None or genome is not None
+    # Links that merely came with the object may be of no use, which matters only if nothing else anchors.
+    optional = not named and (labels is not None or paired.sum() >= MIN_CELLS)
+    with suppress(ValueError) if optional else nullcontext():
+        if (few_pairs or named) and (table := find_links(source, links, genome)) is not None:
+            linked = mapping.T @ link_matrix(table, len(source.peaks), genes)[:, programs.genes]
+            if few_pairs and usable.sum() >= FEW_CELLS and not links_hold(open_peaks, linked, loadings, rng):
+                raise ValueError(
+                    "The linked peaks follow their genes no better than shuffled ones. Check that the links "
+                    "are for this genome build and that both modalities are of one tissue, or anchor the "
+                    "cells with `labels=` alone."
+                )
+            effects = linked
+    anchored = few_pairs & usable & ~paired & ((codes[0] >= 0) | ((codes[0] == -1) & (effects is not None)))
     if (paired | anchored).sum() < MIN_CELLS:
         raise ValueError(
             f"Only {paired.sum()} cells share a barcode between {rna!r} ({listing(measured.obs_names, 1)}) "
-            f"and {atac!r} ({listing(cells.obs_names, 1)}). To train on unpaired cells, name a column of cell "
-            f"types in both with `labels=`, or link peaks to genes: {HOW_TO_LINK}."
+            f"and {atac!r} ({listing(cells.obs_names, 1)}). To train on unpaired cells, name a column "
+            f"of cell types in both with `labels=`, or link peaks to genes: {HOW_TO_LINK}."
         )
+    if paired.sum() < MIN_CELLS:
+        held_out = _hold_out(anchored, 0.1, rng)
 
-    pool = np.flatnonzero(paired if paired.sum() >= 2 * MIN_CELLS or not anchored.any() else anchored)
-    held_out = np.zeros_like(paired)
-    held_out[rng.choice(pool, min(max(len(pool) // 10, 15), MAX_HELD_OUT), replace=False)] = True
-    rna_held_out = np.isin(np.arange(counts.shape[0]), partner[held_out & paired])
-    training = np.flatnonzero(~rna_held_out)
-    expression = log_normalize(counts)
-    input_genes, gene_means, loadings, programs = _programs(expression, training, rng)
-
-    targets = programs[partner]
+    targets = programs.scores[partner]
     partners = np.repeat(np.where(paired, partner, -1)[:, None], N_PARTNERS, axis=1)
     if anchored.any():
         targets[anchored], drawn = anchor(
             open_peaks[anchored],
-            programs[training],
+            programs.scores[training],
             rng,
-            effects=None if effects is None else effects[:, input_genes],
-            loadings=loadings[:, input_genes],
+            effects=effects,
+            loadings=loadings,
             labels=(codes[0][anchored], codes[1][training]),
         )
         partners[anchored] = training[drawn]
@@ -159,9 +163,6 @@ def prepare(
         open_peaks=open_peaks,
         counts=counts,
         expression=expression,
-        input_genes=input_genes,
-        gene_means=gene_means,
-        loadings=loadings,
         programs=programs,
         targets=targets,
         partners=partners,
@@ -173,10 +174,15 @@ def prepare(
     )
 
 
+def _hold_out(eligible: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    cells = rng.permutation(np.flatnonzero(eligible))
+    return np.isin(np.arange(len(eligible)), cells[: int(np.clip(share * len(cells), 15, MAX_HELD_OUT))])
+
+
 def _label_codes(
     mdata: MuData, rna: str, atac: str, labels: str | tuple[str, str] | None, expressed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Number the labels of ATAC and RNA cells: -1 is no label, and -2 one that no RNA cell has."""
+    """Return label codes for ATAC and RNA cells: -1 is no label, and -2 one that no RNA cell has."""
     if labels is None:
         return np.full(mdata.mod[atac].n_obs, -1), np.full(expressed.sum(), -1)
     keys = (labels, labels) if isinstance(labels, str) else labels
@@ -194,20 +200,3 @@ def _label_codes(
             "and will be translated into the most similar types that the RNA has."
         )
     return np.where(alone, -2, atac_codes), rna_codes
-
-
-def _programs(
-    expression: csr_array, training: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the variable genes, all genes' means and loadings, and all cells' principal components."""
-    sample = expression[np.sort(rng.permutation(training)[:20_000])]
-    genes, means = most_variable(sample, N_INPUT_GENES), sample.mean(axis=0)
-    centred = sample[:, genes].toarray() - means[genes]
-    _, strength, axes = randomized_svd(centred, N_PROGRAMS, random_state=rng.integers(2**31))
-    if strength[0] < 1e-3:
-        raise ValueError("All RNA cells have the same expression, so there is nothing to learn.")
-    axes = axes[strength > 1e-4 * strength[0]].T
-    scores = centred @ axes
-    scale = np.sqrt(scores.var(axis=0).sum())
-    loadings = (sample.T @ np.linalg.pinv(scores / scale).T).T
-    return genes, means, loadings, (expression[:, genes] @ axes - means[genes] @ axes) / scale

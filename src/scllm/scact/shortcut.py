@@ -10,14 +10,13 @@ from zlib import crc32
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.utils.extmath import randomized_svd
 
 from scllm.scact.inputs import scale_rows
 from scllm.scact.quality import correlation
 
 FOLDS = 5
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0)
-N_AXES = 20
+# The share of the penalty that favoured axes are spared.
 RELIEF = 0.9
 
 
@@ -76,7 +75,7 @@ def cross_fit(
     return np.stack(weights), np.stack(intercepts), predicted
 
 
-def _choose_penalty(x: csr_array, y: np.ndarray, axes: np.ndarray | None) -> float:
+def _choose_penalty(x: csr_array, y: np.ndarray, axes: np.ndarray) -> float:
     """Pick by correlation on a quarter of the cells: the layers above undo any shrinkage."""
     y, held = y[:, :8], np.arange(len(y)) % 4 == 0
     penalties = np.repeat(np.array(PENALTIES, np.float32), y.shape[1])
@@ -99,15 +98,11 @@ class Shortcut:
     """The low end, middle and high end of their numbers of open peaks."""
 
     @classmethod
-    def fit(cls, peaks: csr_array, programs: np.ndarray, others: csr_array) -> "Shortcut":
-        """Regress program scores on binary peaks. `others` are all ATAC cells, with or without scores."""
-        idf, seen = inverse_frequency(others), fingerprints(peaks)
+    def fit(cls, peaks: csr_array, programs: np.ndarray, idf: np.ndarray, axes: np.ndarray) -> "Shortcut":
+        """Regress program scores on binary peaks, favouring the `axes` along which all ATAC cells differ."""
+        x, seen = tfidf(peaks, idf), fingerprints(peaks)
         if len(np.unique(seen % FOLDS)) < 2:
             raise ValueError("The same peaks are open in all cells. Pass peak counts, not smoothed values.")
-        x, axes = tfidf(peaks, idf), None
-        # Many cells without scores still show along which axes (those of LSI) cells differ.
-        if others.shape[0] > 2 * peaks.shape[0]:
-            axes = randomized_svd(tfidf(others, idf), N_AXES, n_iter=4, random_state=0)[2]
         penalty = _choose_penalty(x, programs, axes)
         weights, intercepts, predicted = cross_fit(x, programs, seen % FOLDS, penalty, axes)
         # Programs that chromatin does not predict fade out, instead of adding noise.
@@ -126,14 +121,16 @@ class Shortcut:
         prints = fingerprints(peaks)
         return np.where(np.isin(prints, self.seen), prints % FOLDS, FOLDS)
 
+    def weigh(self, peaks: csr_array) -> csr_array:
+        """Apply TF-IDF. Signal grows with the root of depth, so unusually deep cells are scaled down."""
+        depth = np.diff(peaks.indptr).clip(min=self.depths[-1])
+        return scale_rows(tfidf(peaks, self.idf), np.sqrt(self.depths[-1] / depth))
+
     def encode(self, peaks: csr_array, folds: np.ndarray) -> tuple[csr_array, np.ndarray]:
         """Return the weighted peaks, and each cell's program scores followed by its log depth."""
-        low, middle, high = self.depths
-        depth = np.diff(peaks.indptr).clip(min=1)
-        # Signal grows with the root of depth; deeper cells than any in training are brought into range.
-        x = scale_rows(tfidf(peaks, self.idf), np.sqrt(np.minimum(1, high / depth)))
+        (low, middle, high), x = self.depths, self.weigh(peaks)
         summary = np.empty((len(folds), self.weights.shape[2] + 1), np.float32)
         for k in np.unique(folds):
             summary[folds == k, :-1] = x[folds == k] @ self.weights[k] + self.intercepts[k]
-        summary[:, -1] = np.log(depth.clip(low / 2, high) / middle)
+        summary[:, -1] = np.log(np.diff(peaks.indptr).clip(low / 2, high) / middle)
         return x, summary

@@ -3,6 +3,7 @@
 import json
 import zlib
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -35,6 +36,7 @@ def write(model: Fitted, path: StrPath) -> None:
         "document": np.frombuffer(json.dumps(document).encode(), np.uint8),
         "gene_means": model.gene_means,
         "loadings": model.loadings,
+        "axes": model.axes,
         **{f"shortcut.{name}": array for name, array in vars(model.shortcut).items()},
         **{f"network.{name}": tensor.numpy() for name, tensor in model.network.state_dict().items()},
     }
@@ -45,7 +47,7 @@ def write(model: Fitted, path: StrPath) -> None:
 def read(path: StrPath) -> Fitted:
     """Read a file of this or any earlier format version."""
     try:
-        with NpzFile(path, allow_pickle=False) as arrays:
+        with Path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
             document = json.loads(arrays["document"].tobytes())
             if (version := document["format_version"]) <= FORMAT_VERSION:
                 return _restore(document, arrays)
@@ -69,6 +71,7 @@ def _restore(document: dict[str, Any], arrays: NpzFile) -> Fitted:
         genes=genes.astype(dict.fromkeys(genes.select_dtypes(float), np.float32)),
         gene_means=arrays["gene_means"],
         loadings=arrays["loadings"],
+        axes=arrays["axes"],
         shortcut=Shortcut(**{field.name: arrays[f"shortcut.{field.name}"] for field in fields(Shortcut)}),
         shape=shape,
         network=network.eval(),

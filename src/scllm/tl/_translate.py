@@ -66,7 +66,7 @@ def translate_atac(
         Write the translation to this new `.h5ad` file instead of holding it in memory. The new modality
         is then backed by the file.
     rng
-        A seed or generator. A seed repeats the result on the same CPU and number of threads.
+        A seed or generator. A seed repeats the result on the same CPU.
     copy
         Return a changed copy instead of changing `mdata`.
 
