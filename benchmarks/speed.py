@@ -69,7 +69,7 @@ class Bench:
         """Welch's t-test against scanpy's."""
         for n_cells in (3000, 100_000):
             ours = self._task("markers", "scllm", self.cells(n_cells))
-            yield f"{n_cells:,} cells: {ours['seconds']:.2f} s, extra memory {ours['memory']:.0%} of the matrix"
+            yield f"{n_cells:,} cells: {ours['seconds']:.2f} s, memory {ours['memory']:.0%} of the matrix"
             for peer in ("scanpy 1.11", "scanpy 1.12"):
                 yield _ratio(
                     peer, self._task("markers", "scanpy", self.cells(n_cells), peer=peer)["seconds"], ours

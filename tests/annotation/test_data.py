@@ -128,7 +128,7 @@ def scaled_with(raw=None, layer=None):
         if raw:
             adata.raw = raw(counts)
         if layer:
-            adata.layers[layer] = counts.X
+            adata.layers["ambiguous"], adata.layers[layer] = counts.X[::-1], counts.X
         adata.X = adata.X.toarray()
         sc.pp.scale(adata, max_value=10)
         return adata[:, ::7].copy() if raw else adata

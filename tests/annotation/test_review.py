@@ -52,6 +52,13 @@ def test_a_bad_correction_changes_nothing(pbmc):
     assert_same_table(scllm.get.annotations(pbmc), table)
 
 
+def test_labels_renamed_in_obs_are_not_lost(pbmc):
+    annotated(pbmc)
+    pbmc.obs[KEY] = pbmc.obs[KEY].cat.rename_categories({"platelet": "megakaryocyte"})
+    scllm.tl.roll_up(pbmc)
+    assert scllm.get.annotations(pbmc).loc["8", ["label", "status"]].to_list() == ["megakaryocyte", "manual"]
+
+
 def test_the_users_spelling_wins(pbmc):
     annotated(pbmc)
     scllm.tl.relabel(pbmc, {"1": "NK"})
@@ -64,9 +71,7 @@ def test_roll_up_stays_current(pbmc):
     scllm.tl.roll_up(mdata)
     scllm.tl.roll_up(mdata, ["lymphocyte", "monocyte"], key_added="lineage")
     scllm.tl.relabel(mdata, {"0": "Treg"})
-    columns = mdata.obs.groupby(
-        "rna:leiden" if "rna:leiden" in mdata.obs else pbmc.obs["leiden"], observed=True
-    )
+    columns = mdata.obs.groupby(pbmc.obs["leiden"], observed=True)
     assert columns[f"rna:{KEY}_broad"].first().to_list() == [
         *("T cell", "T cell", "monocyte", "dendritic cell", "monocyte"),
         *("T cell", "natural killer cell", "T cell", "platelet"),
@@ -102,10 +107,10 @@ def test_tissue_from_a_column(pbmc, server):
 def test_proteins_join_the_evidence(shared, server, source):
     mdata = mudata.read_h5mu(shared / "cells/bone_marrow_cite.h5mu")
     mdata["rna"].obsm["table"] = mdata["prot"].to_df()
-    clusters = ["CD4+ T naive", "CD4+ T activated", "CD8+ T naive"]
-    without = annotated(mdata, "cell_type", tissue="bone marrow").loc[clusters, "label"]
-    joined = annotated(mdata, "cell_type", tissue="bone marrow", protein=source).loc[clusters, "label"]
-    right = [sum(name[:4] in label for name, label in labels.items()) for labels in (without, joined)]
-    assert right[0] < right[1] == 3
+    # This RNA lacks CD3 and CD8, so these look like NK cells without their antibodies.
+    clusters = ["CD8+ T CD49f+", "CD8+ T CD57+ CD45RO+", "CD8+ T CD69+ CD45RA+"]
+    for protein in (False, source):
+        labels = annotated(mdata, "cell_type", tissue="bone marrow", protein=protein).loc[clusters, "label"]
+        assert labels.str.contains("CD8").all() == bool(protein)
     annotated(mdata, "cell_type", llm=server.llm(), protein=source)
     assert any('surface proteins: "CD8"' in call.prompt for call in server.calls)

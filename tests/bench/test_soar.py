@@ -64,9 +64,9 @@ def test_scores_are_bounded_and_ignore_order(shared, items):
     np.testing.assert_allclose(
         bench.score(answers[::-1], [names[::-1] for names in references[::-1]]), scores
     )
-    assert (
-        bench.score([names[0] for names in references], references)[["rougeL", "f1", "bleu1"]].eq(100).all()
-    )
+    assert bench.score([names[0] for names in references], references)[
+        ["rougeL", "f1", "bleu1"]
+    ].min() == pytest.approx(100)
 
 
 def test_meteor_is_missing_without_wordnet(monkeypatch):

@@ -50,12 +50,9 @@ def test_none_rather_than_a_wrong_term(name):
     assert resolve(name) is None
 
 
-LIVE = sorted(term for term, entry in ontology.terms().items() if not entry["deprecated"])
-
-
-@given(st.sampled_from(LIVE))
-def test_every_term_is_found_by_its_name(term):
-    assert resolve(ontology.name(term).upper()) == term
+def test_every_term_is_found_by_its_name():
+    names = {term: entry["label"] for term, entry in ontology.terms().items() if not entry["deprecated"]}
+    assert [name for term, name in names.items() if resolve(name.upper()) != term] == []
 
 
 @given(
@@ -75,5 +72,5 @@ def test_on_other_peoples_labels(shared):
     )
     right = sum(found == true for found, true in pairs)
     wrong = sum(bool(found) and not ontology.is_a(true, found) for found, true in pairs)
-    assert right > 0.83 * len(pairs)
+    assert right > 0.84 * len(pairs)
     assert wrong < 0.04 * len(pairs)

@@ -1,5 +1,6 @@
 """Real models, in this process and behind a real server."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -23,6 +24,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @pytest.fixture(scope="module")
 def served():
+    if not os.environ.get("CI"):
+        pytest.importorskip("uvicorn", reason="needs the `server` dependency group")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

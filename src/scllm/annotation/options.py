@@ -1,5 +1,6 @@
 """The settings of one annotation run."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,5 +73,7 @@ def check_text(name: str, value: str | None) -> None:
     """Reject anything but `None` or text of a size that suits a prompt."""
     if not isinstance(value, str | None):
         raise TypeError(f"`{name}` must be text, not {type(value).__name__}.")
+    if value and re.search("[\0\ud800-\udfff]", value):
+        raise ValueError(f"`{name}` holds a character that cannot be saved, such as NUL.")
     if value and len(value) > MAX_CONTEXT:
         raise ValueError(f"`{name}` has {len(value):,} characters; the limit is {MAX_CONTEXT:,}.")

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,7 @@ class Annotation:
             "labels": list(options.vocabulary) or None,
             "context": options.context,
             "marker_db": None if source is None else str(source) if is_path else f"<{type(source).__name__}>",
+            "marker_db_content": json.dumps(_listed(source)) if isinstance(source, Mapping) else None,
             "use_atlas": options.use_atlas,
             "species": self.retrievals[0].cluster.species,
             "scllm_version": __version__,
@@ -70,6 +71,10 @@ class Annotation:
             "atlas_version": atlas.VERSION,
             "ontology_version": ontology.VERSION,
         }
+
+
+def _listed(markers: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(name): g if isinstance(g, str) else list(map(str, g)) for name, g in markers.items()}
 
 
 def annotate(clusters: Sequence[Cluster], options: Options) -> Annotation:

@@ -134,9 +134,10 @@ def choice(retrieval: Retrieval, n_genes: int, context: str | None) -> list[Mess
     """Return the short question whose possible answers are compared by likelihood."""
     cluster = retrieval.cluster
     place = f" from {_quoted(cluster.tissue)}" if cluster.tissue else ""
+    genes = ", ".join(gene.symbol for gene in cluster.informative[:n_genes])
     lines = [
         *_sample_facts(cluster, context),
-        f"Cells{place} have the marker genes {', '.join(gene.symbol for gene in cluster.informative[:n_genes])}.",
+        f"Cells{place} have the marker genes {genes}.",
         f"Which cell type are they? Options: {'; '.join(c.kind.label for c in retrieval.candidates)}.",
     ]
     return _chat("Answer with one of the options.", "\n".join(lines))

@@ -132,7 +132,7 @@ def _contrasts(clusters: Sequence[Cluster], scores: list[Scores], atlas: Atlas) 
     families: dict[Any, dict[str, str]] = {}
     for cluster, score in zip(clusters, scores, strict=True):
         if cluster.contrast:
-            likeliest = atlas.types[atlas.family_totals(score.posterior).argmax()]
+            likeliest = atlas.types[int(atlas.family_totals(score.posterior).argmax())]
             families.setdefault(cluster.contrast, {})[cluster.name] = f"{cluster.parent} {likeliest.family}"
     genes = {contrast: contrast(members) for contrast, members in families.items()}
     return [genes.get(cluster.contrast, {}).get(cluster.name, []) for cluster in clusters]

@@ -28,6 +28,7 @@ WEIGHTS = {
     "umbrella": -0.64,
     # These need a matrix, and were chosen on a coarse grid.
     "matrix_evidence": 0.3,
+    "matrix_umbrella": -1.5,
     "family_expressed": 8.0,
     "canonical_absent": -3.0,
     "negative_expressed": -3.0,
@@ -111,7 +112,8 @@ class Scorer:
         features["negative_markers"] = self._against(genes)
         features |= self._priors(match_tissue(cluster.tissue), cluster.parent)
         if cluster.expression:
-            features |= {"matrix_evidence": total, **self._expression_features(cluster.expression)}
+            features |= {"matrix_evidence": total, "matrix_umbrella": features["umbrella"]}
+            features |= self._expression_features(cluster.expression)
         if cluster.protein_genes:
             features["protein_evidence"] = self.total(self.evidence(cluster.protein_genes))
             features["negative_proteins"] = self._against(cluster.protein_genes)

@@ -34,9 +34,9 @@ class Vocabulary:
             if (entry := self.find(kind.label, kind.id)) is not None:
                 covers[i, entry] = 1
         # A label that is finer than any type, or that shares its term, stands for the nearest type.
-        for entry in np.flatnonzero(~covers.any(0)):
-            if (nearest := nearest_type(self.entries[entry].id)) and nearest.id in position:
-                covers[position[nearest.id], entry] = 1
+        for unused in np.flatnonzero(~covers.any(0)):
+            if (nearest := nearest_type(self.entries[unused].id)) and nearest.id in position:
+                covers[position[nearest.id], unused] = 1
         return covers
 
     def find(self, label: str, term: str | None) -> int | None:

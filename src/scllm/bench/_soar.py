@@ -114,7 +114,7 @@ def soar(
 
 def clusters_of(items: pd.DataFrame) -> list[Cluster]:
     """Return a cluster for each item. The lists of one data set share a species."""
-    clusters = {}
+    clusters: dict[str, Cluster] = {}
     for _, part in items.groupby(["dataset", "species"], dropna=False):
         lists = {str(name): split_names(markers) for name, markers in part["markers"].items()}
         found = from_lists(lists, species=part["species"].iloc[0])

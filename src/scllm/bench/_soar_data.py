@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -87,7 +88,8 @@ def load(data: StrPath | pd.DataFrame | None) -> SoarData:
             (path / name for name in ("all.csv", "soar_rna.json") if (path / name).exists()), path / "all.csv"
         )
     table = _read_json(path) if path.suffix.lower() == ".json" else find_table(read_rows(path), _is_header)
-    items = _items(pd.DataFrame() if table is None else table, str(path))
+    table = pd.DataFrame() if table is None else table
+    items = _items(table, str(path))
     stored = {}
     for method, prefix in STORED.items():
         at = [find_column(table, [heading(f"{prefix}_{field}")]) for field in ("annotation", "CLID")]
@@ -136,7 +138,7 @@ def _items(table: pd.DataFrame, source: str) -> pd.DataFrame:
     if "" in text["true_label"]:
         raise ValueError(f"{source} has no true label in item {text['true_label'].index('') + 1}.")
     terms = list(map(_ids, text["true_id"]))
-    columns = {
+    columns: dict[str, list[Any]] = {
         role: [cell or None for cell in text[role]] for role in ("dataset", "tissue", "species", "true_label")
     }
     columns["markers"] = [", ".join(split_names(cell)) for cell in text["markers"]]
@@ -146,5 +148,5 @@ def _items(table: pd.DataFrame, source: str) -> pd.DataFrame:
         for ids, c in zip(terms, text["true_id"], strict=True)
     ]
     names = ([name] if name else [] for name in text["true_name"])
-    columns["references"] = list(map(references, text["true_label"], names, terms))
+    columns["references"] = [references(*row) for row in zip(text["true_label"], names, terms, strict=True)]
     return pd.DataFrame(columns, dtype=object)

@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
     )
     options = {name: getattr(args, name) for name in (*names, "dry_run")}
     options |= {"llm": llm_from(args), "use_atlas": not args.no_atlas}
-    outcome = _annotate_cells(args, options) if has_cells else tl.annotate_markers(args.input, **options)
+    outcome: Any = _annotate_cells(args, options) if has_cells else tl.annotate_markers(args.input, **options)
     if args.dry_run:
         for model, messages in outcome.prompts[["model", "messages"]].to_numpy():
             print(f"--- {model}", *(f"[{m['role']}] {m['content']}" for m in messages), sep="\n")

@@ -95,13 +95,21 @@ class Container:
             align(pd.Series(0, self.adata.obs_names), self.data.obs_names)
 
     def set_columns(self, columns: dict[str, Any]) -> None:
-        """Write columns to the modality and its parent, and drop the colours of their old categories."""
+        """Write columns to the modality and its parent."""
         for name, values in columns.items():
-            self.adata.obs[name] = values
-            self.adata.uns.pop(f"{name}_colors", None)
+            _set_column(self.adata, name, values)
             if self.mod is not None:
-                self.data.obs[f"{self.mod}:{name}"] = align(self.adata.obs[name], self.data.obs_names)
-                self.data.uns.pop(f"{self.mod}:{name}_colors", None)
+                _set_column(self.data, f"{self.mod}:{name}", align(self.adata.obs[name], self.data.obs_names))
+
+
+def _set_column(data: Any, name: str, values: Any) -> None:
+    def categories(column: Any) -> list[Any]:
+        return list(getattr(getattr(column, "dtype", None), "categories", ()))
+
+    # Colours go by position, so they are stale once the categories change.
+    if categories(data.obs.get(name)) != categories(values):
+        data.uns.pop(f"{name}_colors", None)
+    data.obs[name] = values
 
 
 def align(column: pd.Series, cells: pd.Index) -> pd.Series:

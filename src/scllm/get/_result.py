@@ -108,8 +108,8 @@ def current_groups(container: Container, key: str, result: Result) -> Groups:
     """Return the clusters that a result describes, and make sure that they are still those."""
     groups = container.groups(result.params["groupby"], at_least=1)
     given = container.adata.obs.get(key)
-    known = set(groups.names) <= set(result.clusters.index)
-    if known and given is not None:
+    known = given is not None and set(groups.names) <= set(result.clusters.index)
+    if known:
         expected = _per_cell(result.clusters["label"].reindex(groups.names), groups)
         # Renaming the labels keeps them valid; moving cells between them does not.
         pairs = pd.DataFrame(

@@ -23,7 +23,7 @@ _UNNAMED = re.compile(
     r"(ENS(MUS)?G\d+|LOC\d+|LINC\d{5}|GM\d{3,}|[A-Z]{1,2}\d{5,6}|X?[0-9A-Z]\d{6}[A-Z]\d\dRIK\d?"
     r"|(RP\d{1,2}|CT[A-D]|CH\d+|GS\d|KB|LA16C|LL[0-9A-Z]+|XX[A-Z]*|WI2)-[0-9A-Z]*\d[A-Z]+\d+)(--[A-Z])?(-\d+)*$"
 )
-_RIBOSOMAL = re.compile(r"(RP[LS]\d+[ALXY]?\d?|RPL36AL|RPLP\d|RPSA|FAU|UBA52)(P\d+|-PS\d*|-RS\d*)?$")
+_RIBOSOMAL = re.compile(r"(RP[LS]\d+[ALXY]?\d?|RPL36AL|RPLP\d|RPSA|FAU|UBA52)(P\d+|-PS\d*|-RS\d*|RT)?$")
 _MITOCHONDRIAL = re.compile(r"MT-|MTRNR2L")
 # Nuclear transcripts that track cell damage and sex rather than type.
 _TECHNICAL = frozenset({"MALAT1", "NEAT1", "XIST"})

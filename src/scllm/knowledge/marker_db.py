@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from scllm.knowledge.atlas import Atlas, bundled_atlas, profiles_of
 from scllm.knowledge.celltypes import CellType, nearest_type
 from scllm.knowledge.tissues import match_tissue
 
-MarkerDB = Mapping[str, Iterable[str]] | pd.DataFrame | StrPath
+MarkerDB: TypeAlias = Mapping[str, Iterable[str]] | pd.DataFrame | StrPath
 """Cell types and their marker genes: a mapping, a table, or a table or GMT file."""
 
 MAX_TYPES = 5000

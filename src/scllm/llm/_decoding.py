@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from scllm.llm._backend import CUT_OFF, LLMError, Message, Reply, Request
 from scllm.llm._cache import request_key
+from scllm.llm._kv_cache import make_roomy
 
 
 class LocalModel:
@@ -70,10 +71,10 @@ class LocalModel:
         tokens, mask = torch.tensor(ids, device=self.device), torch.tensor(real, device=self.device)
         cache = None
         if shared:
-            cache = self._forward(tokens[:1, :shared], mask[:1, :shared], None).past_key_values
+            cache = self._forward(tokens[:1, :shared], mask[:1, :shared], None).cache
             cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long, device=self.device))
         output = self._forward(tokens[:, shared:], mask, cache, keep)
-        return output.logits, output.past_key_values, mask
+        return output.logits, output.cache, mask
 
     def _forward(self, tokens: torch.Tensor, mask: torch.Tensor, cache: Any, keep: int = 1) -> Any:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
@@ -82,7 +83,7 @@ class LocalModel:
                 tokens,
                 attention_mask=mask,
                 position_ids=positions,
-                past_key_values=cache,
+                cache=cache,
                 use_cache=True,
                 logits_to_keep=keep,
             )
@@ -119,6 +120,7 @@ class LocalModel:
         ]
         written: list[list[int]] = [[] for _ in requests]
         logits, cache, mask = self._prefill([prompts[i] for i in active], 1)
+        make_roomy(cache)
         while True:
             going = []
             for row, i in enumerate(active):
@@ -127,7 +129,7 @@ class LocalModel:
                 ended = written[i][-1] in self.ends or self._line_ended(written[i])
                 if ended or len(written[i]) >= limit:
                     text = self.tokenizer.decode(written[i], skip_special_tokens=True)
-                    counts = {"prompt_tokens": len(prompts[i]), "completion_tokens": len(written[i])}
+                    counts: Any = {"prompt_tokens": len(prompts[i]), "completion_tokens": len(written[i])}
                     yield i, Reply(text, error="" if ended else CUT_OFF, **counts)
                 else:
                     going.append(row)

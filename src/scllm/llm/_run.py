@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from threading import Condition
+from threading import Condition, Lock
 from typing import Any
 
 import pandas as pd
@@ -163,16 +163,16 @@ class _Queue:
         self.stopped = "the run was stopped"
         self._faults = self._in_flight = 0
         self._reserved = 0.0
-        self._changed = Condition()
+        self._changed, self._reading, self._closed = Condition(), Lock(), False
 
     def close(self) -> None:
         with self._changed:
-            self.waiting.clear()
+            self._closed = True
             self._changed.notify_all()
 
     def take(self) -> _Job | None:
         with self._changed:
-            while self.waiting:
+            while self.waiting and not self._closed:
                 job = self.waiting[0]
                 if not self._blocked(job):
                     self._in_flight += 1
@@ -200,7 +200,9 @@ class _Queue:
         longest = job.attempt >= self.backend.max_attempts or not self.backend.longer_retries
         if reply.error == CUT_OFF and reply.text and longest and job.question.keep_cut_off:
             reply = replace(reply, error="")
-        usable = _usable(job.question, reply)
+        # One at a time, or each thread would load the tables that reading a reply needs.
+        with self._reading:
+            usable = _usable(job.question, reply)
         if usable and self.caches:
             self.run.cache.put(job.key, reply)
         with self._changed:

@@ -1,5 +1,6 @@
 """Which of an AnnData's matrices to test, what its values are, and which features are genes."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ RESIDUAL_VARIANCE = "residual_variance"
 # log2 of counts per million stays below this.
 _MAX_LOG = 20
 _SAMPLE = 200_000
+# Other layers hold such things as unspliced reads, velocities and imputed values.
+_EXPRESSION_LAYER = re.compile(r"count|raw|norm|log|umi|tpm|cpm|^(data|matrix|spliced)$", re.IGNORECASE)
 _TYPE_COLUMNS = ("feature_types", "feature_type", "modality")
 _ANTIBODY_TYPE = r"antibody|^adt$|^prot(?:ein)?$"
 _OTHER_TYPE = r"peak|^atac$|crispr|multiplexing|antigen|^hto$|^custom$"
@@ -71,7 +74,8 @@ def choose_matrix(adata: "AnnData", layer: str | None = None, use_raw: bool | No
     if use_raw is not False and adata.raw is not None:
         options.append(describe(adata.raw.X, adata.raw.var, "raw"))
     if not use_raw and all(option.kind == SCALED for option in options):
-        options += [describe(adata.layers[name], adata.var, f"layers/{name}") for name in layers]
+        usable = [name for name in layers if _EXPRESSION_LAYER.search(name)] or ([] if options else layers)
+        options += [describe(adata.layers[name], adata.var, f"layers/{name}") for name in usable]
     if not options:
         raise ValueError("The data has no expression matrix: `.X`, `.raw` and `.layers` are all empty.")
     return max(options, key=lambda m: (m.kind != SCALED, m.genes.sum(), m.kind == LOG, m.kind == COUNTS))

@@ -26,7 +26,7 @@ def marker_table(summary: Summary, eligible: np.ndarray, n_genes: int) -> pd.Dat
     """Return each cluster's best features with scanpy's column names. One cell is too few to test."""
     features = summary.matrix.var.index.to_numpy()
     parts = []
-    for i in np.flatnonzero(summary.sizes[:-1] >= MIN_CELLS):
+    for i in np.flatnonzero(summary.sizes[:-1] >= MIN_CELLS).tolist():
         scores, freedom = summary.test(i)
         best = top(scores, eligible, n_genes)
         own, rest = summary.averages(i, best)
@@ -57,7 +57,12 @@ def _log_fold_change(own: np.ndarray, rest: np.ndarray) -> np.ndarray:
 
 
 def from_anndata(
-    adata: "AnnData", groups: Groups, *, tissue: str | None = None, species: str | None = None, n_genes: int | None = None
+    adata: "AnnData",
+    groups: Groups,
+    *,
+    tissue: str | None = None,
+    species: str | None = None,
+    n_genes: int | None = None,
 ) -> list[Cluster]:
     """Return the evidence about each cluster, with the matrix and gene names chosen automatically."""
     matrix = choose_matrix(adata)

@@ -58,7 +58,7 @@ def _add_rows(
             for count in range(_TABLED_COUNTS):
                 table[count] = math.log1p(count * scale)
         for k in range(len(values)):
-            value = np.float64(values[k])
+            value: Any = np.float64(values[k])
             if scale:
                 tabled = 0 <= value < _TABLED_COUNTS and value == int(value)
                 value = table[int(value)] if tabled else math.log1p(value * scale)
@@ -78,7 +78,8 @@ def _add_columns(
     for column in columns:
         values, rows = _line(data, indices, indptr, column)
         for k in range(len(values)):
-            row, value = rows[k], np.float64(values[k])
+            row = rows[k]
+            value: Any = np.float64(values[k])
             if len(scales) and value:
                 value = math.log1p(value * scales[row])
             _add(out[groups[row]], column, value)

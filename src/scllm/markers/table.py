@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from scllm.markers.cluster import MAX_MARKERS, Cluster, from_lists
 from scllm.markers.groups import MAX_CLUSTERS, cluster_name, natural_key
 from scllm.markers.spreadsheet import gene_from_date
 
-Markers = Mapping[Any, Iterable[str]] | pd.DataFrame | StrPath
+Markers: TypeAlias = Mapping[Any, Iterable[str]] | pd.DataFrame | StrPath
 
 # Ribosomal and unnamed genes are dropped later, so a list starts out longer than it is used.
 _KEPT = 12 * MAX_MARKERS

@@ -1,7 +1,6 @@
 """Labels for the clusters of an AnnData or MuData."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from scllm import annotation
 from scllm.annotation import tables
@@ -10,7 +9,7 @@ from scllm.get import _result
 from scllm.get._container import Container, Data
 from scllm.get._result import DEFAULT_KEY, Result
 from scllm.knowledge.marker_db import MarkerDB
-from scllm.llm import LLM
+from scllm.llm import LLM, Plan
 from scllm.markers import ranking
 from scllm.markers.features import Features
 from scllm.markers.matrix import choose_matrix
@@ -42,7 +41,7 @@ def annotate(
     mod: str | None = None,
     key_added: str = DEFAULT_KEY,
     copy: bool = False,
-) -> Any:
+) -> "Data | Plan | None":
     """Label each cluster with a cell type, a Cell Ontology id and a reason.
 
     Markers are always computed afresh. Labels set with :func:`relabel` are kept for clusters whose

@@ -1,12 +1,13 @@
 """Labels from marker genes alone."""
 
 from collections.abc import Iterable
-from typing import Any
+
+import pandas as pd
 
 from scllm import annotation
 from scllm.annotation.options import Options, Strategy, check_text
 from scllm.knowledge.marker_db import MarkerDB
-from scllm.llm import LLM
+from scllm.llm import LLM, Plan
 from scllm.markers.table import Markers, read_markers
 
 
@@ -25,7 +26,7 @@ def annotate_markers(
     n_samples: int = 1,
     max_cost: float | None = None,
     dry_run: bool = False,
-) -> Any:
+) -> pd.DataFrame | Plan:
     """Label clusters from their marker genes.
 
     Parameters

@@ -64,11 +64,10 @@ def relabel(
         raise ValueError(
             f"There is no cluster {listing(missing)}. The clusters are: {listing(groups.names)}."
         )
-    tissue = None if result.params["tissue_is_column"] else result.params["tissue"]
     decisions = {
-        name: None if label is None else _decision(label, tissue, reason) for name, label in changes.items()
+        name: None if label is None else _decision(label, result, reason) for name, label in changes.items()
     }
-    _apply(result, decisions, _fingerprints(container, groups))
+    _apply(result, _renamed(container, key, result, groups) | decisions, _fingerprints(container, groups))
     container = container.writable(copy=copy)
     _result.write(container, key, result, groups)
     return container.data if copy else None
@@ -118,6 +117,8 @@ def roll_up(
         raise ValueError(f"The Cell Ontology has no term for {listing(unknown)}. Try other names, or ids.")
     result.roll_ups[key_added] = types
     groups = _result.current_groups(container, key, result)
+    if renamed := _renamed(container, key, result, groups):
+        _apply(result, renamed, _fingerprints(container, groups))
     container = container.writable(copy=copy)
     _result.write(container, key, result, groups)
     return container.data if copy else None
@@ -157,10 +158,20 @@ def carry_over(earlier: Result, result: Result, container: Container, groups: Gr
         )
 
 
-def _decision(label: str, tissue: str | None, reason: str | None) -> list[Any]:
+def _renamed(container: Container, key: str, result: Result, groups: Groups) -> dict[str, list[Any] | None]:
+    """Return labels that the user renamed in `.obs` as manual ones, so that rewriting the column keeps them."""
+    given = (next(iter(shares), None) for shares in groups.shares(container.adata.obs[key]))
+    return {
+        name: _decision(label, result, None)
+        for name, label in zip(groups.names, given, strict=True)
+        if label and label != result.clusters.loc[name, "label"]
+    }
+
+
+def _decision(label: str, result: Result, reason: str | None) -> list[Any]:
     if not isinstance(label, str) or not label.strip() or not label.isprintable():
         raise ValueError(f"A label must be one line of text, not {label!r}.")
-    term = resolver.resolve(label, tissue)
+    term = resolver.resolve(label, None if result.params["tissue_is_column"] else result.params["tissue"])
     label = label_of(term) if term and ontology.current(label) else label.strip()
     return [label, term, term and ontology.name(term), np.nan, MANUAL, reason or "Set manually."]
 
