@@ -26,7 +26,7 @@ def test_the_dataset_is_built_from_its_source_files(shared, cache, cortex):
 
 def test_pairs_beat_the_baselines_and_keep_the_labels(cortex, quick):
     # A short schedule keeps this quick; benchmarks/scact.py runs the default one.
-    model = scllm.scact.ScACT(max_epochs=8, progress=False)
+    model = scllm.scact.ScACT(max_epochs=5, progress=False)
     result = scllm.bench.soar_multiome(cortex, tissue="brain", model=model)
     quality = result.translation
     assert quality.loc["scACT", "cells"] > max(0.265, quality.loc["ridge on LSI", "cells"])
@@ -41,7 +41,7 @@ def test_pairs_beat_the_baselines_and_keep_the_labels(cortex, quick):
 def test_unpaired_cells_without_labels(cortex, join, quick):
     data = split(cortex, "cell_type")
     halves = join(rna=data.training["rna"][::2], atac=data.training["atac"][1::2])
-    model = scllm.scact.ScACT(max_epochs=7, progress=False).fit(halves)
+    model = scllm.scact.ScACT(max_epochs=5, progress=False).fit(halves)
     scores = Judge(data).score_translation(model.translate(data.hidden))
     assert scores["cells"] > 0.21
     assert scores["types"] > 0.72

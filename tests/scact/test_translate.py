@@ -118,12 +118,12 @@ def test_genes_that_mark_nothing_do_not_become_markers(mdata, model):
     assert scores(translated)[0] > 10
 
 
-def test_the_plot_puts_each_cell_in_the_same_place(mdata, join, model):
+def test_the_plot_puts_each_cell_in_the_same_place(mdata, join):
     partly = join(rna=mdata["rna"][::-2], atac=mdata["atac"])
     with pytest.raises(ValueError, match="translate_atac"):
         scllm.pl.translation(partly, "Gene0")
-    scllm.tl.translate_atac(partly, model)
-    axes = scllm.pl.translation(partly, ["Gene0", "Gene35"])
+    scllm.tl.translate_atac(partly, "gene_activity")
+    axes = scllm.pl.translation(partly, ["Gene0", "Gene35"], show=False)
     assert [ax.get_title() for ax in axes[1]] == ["Gene35, measured", "Gene35, translated"]
     for ax, n_cells in zip(axes[1], (300, 600), strict=True):
         places = np.asarray(ax.collections[0].get_offsets())

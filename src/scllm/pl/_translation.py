@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from anndata import AnnData
 from mudata import MuData
 
@@ -25,6 +26,7 @@ def translation(
     size: float | None = None,
     cmap: str = "viridis",
     ax: np.ndarray | None = None,
+    show: bool | None = None,
 ) -> np.ndarray:
     """Show measured and translated genes side by side on an embedding.
 
@@ -49,6 +51,8 @@ def translation(
         The colour map.
     ax
         Axes to draw in, with a row for each gene and two columns.
+    show
+        Whether to show the figure; by default as scanpy does, unless `ax` is given.
 
     Returns
     -------
@@ -72,6 +76,7 @@ def translation(
         np.concatenate([chunk.toarray() if hasattr(chunk, "toarray") else chunk for chunk in chunks]),
     )
     places = _places(mdata, (measured, translated), basis)
+    show = ax is None and sc.settings.autoshow if show is None else show
     if ax is None:
         ax = plt.subplots(len(names), 2, figsize=(8, 3.2 * len(names)), layout="constrained")[1]
     if np.size(ax) != 2 * len(names):
@@ -93,6 +98,8 @@ def translation(
         panel.set_title(f"{names[row]}, {('measured', 'translated')[side]}", parse_math=False)
         panel.set_axis_off()
         panel.figure.colorbar(points, ax=panel, shrink=0.7)
+    if show:
+        plt.show()
     return axes
 
 

@@ -87,7 +87,8 @@ def choose_genes(var: pd.DataFrame, genes: Sequence[str] | None) -> np.ndarray:
     if genes is None:
         return np.arange(len(var))
     names = [genes] if isinstance(genes, str) else list(genes)
-    known, exact = _positions(var), {name: position for position, name in enumerate(var.index)}
+    exact = {name: position for position, name in enumerate(var.index)}
+    known = {} if exact.keys() >= set(names) else _positions(var)
     found = {name: exact.get(name, known.get(_key(name))) for name in names}
     if missing := [name for name, position in found.items() if position is None]:
         raise ValueError(
