@@ -33,7 +33,8 @@ def cells(path: Path, tissue: str) -> str:
         anndata.AnnData(obs=types.rename(index=str)), "label", "cluster", tissue=tissue
     ).items
     scores = items["family_agreement"].dropna()
-    return f"{len(scores)} of {len(table)} types: {(scores == 1).sum()} the same term, {(scores > 0).sum()} its family"
+    same, related = (scores == 1).sum(), (scores > 0).sum()
+    return f"{len(scores)} of {len(table)} types scored: {same} get the same term, {related} its family"
 
 
 def names(path: Path, *, with_organ: bool) -> str:

@@ -87,7 +87,8 @@ class Bench:
     def llm(self) -> Iterator[str]:
         """Labels with reasons from a slow server, each peer on the input that it takes."""
         with slow_server.serving() as url:
-            for n_clusters in (11, 50):
+            # mllmcelltype's one request times out from about 23 clusters on.
+            for n_clusters in (11, 20):
                 inputs = {
                     "mllmcelltype": self._lists(n_clusters),
                     "cell-annotator": self.cells(3000, n_clusters=n_clusters),
@@ -96,7 +97,9 @@ class Bench:
                 for peer, path in inputs.items():
                     ours = self._task("with_llm", "scllm", url, path)
                     yield f"{n_clusters} clusters from {path.suffix[1:]}: {ours['seconds']:.2f} s"
-                    yield _ratio(peer, self._task("with_llm", peer, url, path, peer=peer)["seconds"], ours)
+                    theirs = self._task("with_llm", peer, url, path, peer=peer)
+                    yield _ratio(peer, theirs["seconds"], ours)
+                    yield f"  with imports: {ours['with_imports']:.2f} s against {theirs['with_imports']:.2f} s"
 
     def local(self) -> Iterator[str]:
         """SmolLM2-135M on 16 chain-of-thought prompts."""

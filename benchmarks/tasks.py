@@ -9,6 +9,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -64,39 +65,31 @@ def whole_call(tool: str, path: str) -> dict:
 
 
 def with_llm(tool: str, url: str, path: str) -> dict:
-    """Label clusters with reasons. mllmcelltype takes marker lists, and the others the cells."""
+    """Import a tool and its HTTP client, then label marker lists or cells with reasons."""
+    data = json.loads(Path(path).read_text()) if path.endswith("json") else import_module("scanpy").read(path)
+    start = time.perf_counter()
     if tool == "mllmcelltype":
         from mllmcelltype import annotate_clusters
 
-        lists = json.loads(Path(path).read_text())
         options = {"model": "m", "api_key": "none", "base_urls": f"{url}/chat/completions", "log_dir": "."}
-        return {
-            "seconds": timed(
-                lambda: annotate_clusters(lists, "human", use_cache=False, return_reasoning=True, **options)
-            )
-        }
-    import scanpy as sc
-
-    if tool == "cell-annotator":
+        seconds = timed(
+            lambda: annotate_clusters(data, "human", use_cache=False, return_reasoning=True, **options)
+        )
+    elif tool == "cell-annotator":
         # Its only way to name another address.
         os.environ.update(OPENAI_BASE_URL=url, OPENAI_API_KEY="sk-loopback-only")
         from cell_annotator import CellAnnotator
 
-        adata = sc.read(path)
+        import_module("openai")
         options = {"cluster_key": "leiden", "provider": "openai", "model": "m"}
-        return {
-            "seconds": timed(lambda: CellAnnotator(adata, "human", "blood", **options).annotate_clusters())
-        }
-    from scllm.llm import OpenAI
-    from scllm.tl import annotate, annotate_markers
+        seconds = timed(lambda: CellAnnotator(data, "human", "blood", **options).annotate_clusters())
+    else:
+        import scllm
 
-    llm, data = (
-        OpenAI("m", base_url=url),
-        json.loads(Path(path).read_text()) if path.endswith("json") else sc.read(path),
-    )
-    return {
-        "seconds": timed(lambda: (annotate_markers if isinstance(data, dict) else annotate)(data, llm=llm))
-    }
+        import_module("openai")
+        annotate = scllm.tl.annotate_markers if isinstance(data, dict) else scllm.tl.annotate
+        seconds = timed(lambda: annotate(data, llm=scllm.llm.OpenAI("m", base_url=url)))
+    return {"seconds": seconds, "with_imports": time.perf_counter() - start}
 
 
 def local_model(path: str, max_tokens: str) -> dict:
@@ -153,8 +146,8 @@ def scoring(path: str) -> dict:
 def importing() -> dict:
     """Import scanpy, then scllm with its main function."""
     return {
-        "scanpy": timed(lambda: exec("import scanpy")),
-        "seconds": timed(lambda: exec("from scllm.tl import annotate")),
+        "scanpy": timed(lambda: import_module("scanpy")),
+        "seconds": timed(lambda: import_module("scllm").tl.annotate),
     }
 
 

@@ -11,8 +11,8 @@ import scllm
 from scllm.knowledge.celltypes import cell_types
 
 SYSTEM = (
-    "You are a biology expert who always responds the cell type annotation result by carefully considering the "
-    "markers provided by the user."
+    "You are a biology expert who always responds the cell type annotation result by carefully considering "
+    "the markers provided by the user."
 )
 QUESTION = (
     "Given the following markers [CD3D, CD3E, TRAC, CD2, CD3G], what is the specific cell type in PBMC "
@@ -151,9 +151,7 @@ def test_thinking_is_kept_in_the_rationale():
     )
 
 
-@given(
-    st.sampled_from([kind for kind in cell_types().values()]), st.sampled_from(["{}", "**{}**.", "Label: {}"])
-)
+@given(st.sampled_from(list(cell_types().values())), st.sampled_from(["{}", "**{}**.", "Label: {}"]))
 def test_every_candidate_can_be_given_back(kind, form):
     row = read(form.format(kind.label), "grounded")
     assert (row["label"], row["ontology_id"]) == (kind.label, kind.id)

@@ -31,7 +31,15 @@ def atomic(path: StrPath) -> Iterator[Path]:
         draft.replace(target)
 
 
-def fetch_github(repository: str, commit: str, path: str, sha256: str | None, *, lfs: bool = False, folder: str | None = None) -> Path:
+def fetch_github(
+    repository: str,
+    commit: str,
+    path: str,
+    sha256: str | None,
+    *,
+    lfs: bool = False,
+    folder: str | None = None,
+) -> Path:
     """Download one pinned file into the cache, once, and return its local path."""
     import pooch
 

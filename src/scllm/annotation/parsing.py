@@ -33,7 +33,8 @@ _CONFIDENCE = re.compile(
 )
 _CUE = re.compile(
     r"\b(?:(?:cell type|answer|label|identity)\b[^.\n]{0,80}?\b(?:is|are|would be)"
-    r"|(?:cells|cluster|these|this|they|it) (?:is|are|represents?|appears? to be|corresponds? to))\b:?\s{0,9}",
+    r"|(?:cells|cluster|these|this|they|it) (?:is|are|represents?|appears? to be|corresponds? to))"
+    r"\b:?\s{0,9}",
     re.IGNORECASE,
 )
 _LEAD = re.compile(
@@ -41,8 +42,8 @@ _LEAD = re.compile(
 )
 _END = re.compile(
     r"(?<!\bvs)(?<!\bSt)(?<!\bsp)(?<!\b[A-Z])\.\s|[;!|]| [-–—] |—|: |\bconfidence\b"
-    r"|,? (?:because|which|based on|given|since|as (?:indicated|shown|they|it|evidenced)|due to|specifically"
-    r"|characteri[sz]ed|expressing|with high|also known|that (?:is|are))\b|, (?:as|a|an|likely|with) ",
+    r"|,? (?:because|which|based on|given|since|as (?:indicated|shown|they|it|evidenced)|due to"
+    r"|specifically|characteri[sz]ed|expressing|with high|also known|that (?:is|are))\b|, (?:as|a|an|likely|with) ",
     re.IGNORECASE,
 )
 _ASIDE = re.compile(

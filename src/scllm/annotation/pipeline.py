@@ -168,6 +168,6 @@ def _warn(clusters: Sequence[Cluster], ballots: list[list[Verdict]]) -> None:
     if failures:
         warn(
             f"Requests failed for {len(failures):,} of {len(clusters):,} clusters ({listing(failures, 5)}). "
-            f"{next(iter(failures.values())).rationale} The other results are kept, and a rerun asks only for "
+            f"{next(iter(failures.values())).rationale} The rest are kept, and a rerun asks only for "
             "the replies that are not cached."
         )

@@ -18,7 +18,7 @@ from scllm.knowledge.genes import Gene
 from scllm.llm import Backend, Message, Question, Reply, Request, Run
 
 # How far a local model's likelihoods move the atlas's log-probabilities.
-_LIKELIHOOD_WEIGHT = 0.5
+_LIKELIHOOD_WEIGHT = 0.3
 
 Case = tuple[Retrieval, int]
 """A cluster, and the number of the sample to draw for it."""

@@ -133,9 +133,7 @@ class _Scorer:
                 "wordnet": _Memo(synsets=wordnet.synsets),
             }
         except LookupError:
-            warn(
-                "METEOR is missing, because WordNet is not installed. Run `python -m nltk.downloader wordnet`."
-            )
+            warn("METEOR is missing without WordNet. Run `python -m nltk.downloader wordnet`.")
 
     def statistics(self, answer: str, names: tuple[str, ...]) -> list[float]:
         from nltk.translate.meteor_score import meteor_score

@@ -74,7 +74,7 @@ class Container:
         return read_groups(groupby, self.column, self._sources(), argument=argument, at_least=at_least)
 
     def writable(self, *, copy: bool) -> "Container":
-        """Return a container to write to: a copy, or this one, turned from a view into an object of its own."""
+        """Return a container to write to: a copy, or this one, which then stops being a view."""
         if copy:
             backed = self.mod is None and self.data.isbacked
             return Container(self.data.to_memory(copy=True) if backed else self.data.copy(), self.mod)

@@ -30,7 +30,7 @@ def gene_from_date(cell: str) -> str:
     }
     if len(genes) > 1:
         raise ValueError(
-            f"A spreadsheet turned a gene into the date {cell!r}, which could be {' or '.join(sorted(genes))}. "
+            f"A spreadsheet made the date {cell!r} of a gene, either {' or '.join(sorted(genes))}. "
             "Restore its name, or export the table again."
         )
     return genes.pop() if genes else cell

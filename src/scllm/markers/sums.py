@@ -187,7 +187,7 @@ def _scales(totals: Any) -> np.ndarray:
 
 
 def _flat(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a matrix as CSR arrays, with one row's indices if it is dense. The usual layouts are not copied."""
+    """Return a matrix as CSR arrays, with one row's indices if it is dense. Nothing usual is copied."""
     if matrix.dtype.kind not in "iuf" or matrix.dtype == np.float16:
         matrix = matrix.astype(np.float32)
     if sparse.issparse(matrix):

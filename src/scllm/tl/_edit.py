@@ -153,13 +153,11 @@ def carry_over(earlier: Result, result: Result, container: Container, groups: Gr
     if lost := [
         f"{name}: {earlier.clusters.loc[name, 'label']}" for name, cells in then.items() if cells not in now
     ]:
-        warn(
-            f"Manual labels were dropped, because no cluster has the same cells any more: {listing(lost, 100)}."
-        )
+        warn(f"Manual labels were dropped, as no cluster has the same cells now: {listing(lost, 100)}.")
 
 
 def _renamed(container: Container, key: str, result: Result, groups: Groups) -> dict[str, list[Any] | None]:
-    """Return labels that the user renamed in `.obs` as manual ones, so that rewriting the column keeps them."""
+    """Return labels that the user renamed in `.obs` as manual ones, so that they are not lost."""
     given = (next(iter(shares), None) for shares in groups.shares(container.adata.obs[key]))
     return {
         name: _decision(label, result, None)
