@@ -99,7 +99,7 @@ class Bench:
                     yield f"{n_clusters} clusters from {path.suffix[1:]}: {ours['seconds']:.2f} s"
                     theirs = self._task("with_llm", peer, url, path, peer=peer)
                     yield _ratio(peer, theirs["seconds"], ours)
-                    yield f"  with imports: {ours['with_imports']:.2f} s against {theirs['with_imports']:.2f} s"
+                    yield f"  with imports: {ours['with_imports']:.1f} and {theirs['with_imports']:.1f} s"
 
     def local(self) -> Iterator[str]:
         """SmolLM2-135M on 16 chain-of-thought prompts."""

@@ -9,6 +9,9 @@ from loopback import Server
 import scllm
 
 SHARED = Path(os.environ.get("SCLLM_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# Workers that each start a thread per core would slow each other down many times over.
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("NLTK_DATA", str(SHARED / "nltk_data"))
 

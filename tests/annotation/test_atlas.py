@@ -60,6 +60,12 @@ def test_flags_from_cells(pbmc):
     assert annotated(pbmc).loc[["doublets", "2"], "flags"].to_list() == ["mixed_lineages", "low_quality"]
 
 
+def test_cells_picked_at_random_are_no_type(pbmc):
+    pbmc.obs["leiden"] = pbmc.obs["leiden"].cat.add_categories("random")
+    pbmc.obs.loc[pbmc.obs_names[::10], "leiden"] = "random"
+    assert annotated(pbmc).loc["random", "status"] == "unknown"
+
+
 def test_labels_restrict_the_atlas(pbmc):
     table = annotated(pbmc, labels=["B", "CD4 T", "CD8 T", "NK", "Myeloid"])
     expected = ["B", "CD8 T", "Myeloid", "Myeloid", "Myeloid", "CD4 T", "NK", "CD4 T"]

@@ -74,6 +74,7 @@ TEXTS = {
     "empty rows": CSV.replace("\n", "\r\n,,,,,\r\n"),
     "capital headings": SEURAT.rename(columns=str.upper).to_csv(index=False),
     "small letters": CSV.lower(),
+    "a missing number": CSV.replace(",2.5,", ",NA,", 1),
     "padded": CSV.replace(",", " , "),
     "reordered": SEURAT.iloc[::-1, ::-1].to_csv(index=False),
     "merged cells": SEURAT[:-1]
@@ -145,6 +146,7 @@ def test_genes_that_became_dates(tmp_path, date):
             SEURAT.rename(columns={"cluster": "x"}).assign(gene="CD3D").to_csv(),
             "no column names their clusters",
         ),
+        ("0_n,0_s,1_s\nCD3D,1,2\n", "cluster '1' has no genes"),
         ("CD3D,CD3E\nCD79A,MS4A1\n", "names no clusters"),
         ("\0\1\2", "not a text table"),
     ],

@@ -70,7 +70,7 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _tidy(rows: Iterable[Iterable[str]]) -> Rows:
-    return [row for row in ([cell.strip() for cell in row] for row in rows) if any(row)]
+    return [row for row in ([cell.replace("\xa0", " ").strip() for cell in row] for row in rows) if any(row)]
 
 
 def _read_workbook(path: Path) -> dict[str, Rows]:

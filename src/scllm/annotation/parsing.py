@@ -43,7 +43,8 @@ _LEAD = re.compile(
 _END = re.compile(
     r"(?<!\bvs)(?<!\bSt)(?<!\bsp)(?<!\b[A-Z])\.\s|[;!|]| [-–—] |—|: |\bconfidence\b"
     r"|,? (?:because|which|based on|given|since|as (?:indicated|shown|they|it|evidenced)|due to"
-    r"|specifically|characteri[sz]ed|expressing|with high|also known|that (?:is|are))\b|, (?:as|a|an|likely|with) ",
+    r"|specifically|characteri[sz]ed|expressing|with high|also known|that (?:is|are))\b"
+    r"|, (?:as|a|an|likely|with) ",
     re.IGNORECASE,
 )
 _ASIDE = re.compile(

@@ -117,9 +117,12 @@ def _obstacle(cluster: Cluster, options: Options) -> str | None:
     """Return the reason not to look for a cluster's type at all."""
     if cluster.n_cells == 1:
         return "The cluster has only one cell, too few to find markers."
-    if not (cluster.informative if options.strategy == "grounded" else cluster.markers):
-        detail = " other than ribosomal, mitochondrial or unnamed ones" if cluster.markers else ""
-        return f"The cluster has no up-regulated genes{detail}."
+    # A subcluster that nothing sets apart is still of its parent's type.
+    usable = (cluster.informative or cluster.parent) if options.strategy == "grounded" else True
+    if not (cluster.markers and usable):
+        return (
+            "No gene is clearly higher in this cluster, apart from any ribosomal, mitochondrial or unnamed."
+        )
     # A model may know another species' genes, but names that match nothing invite a guess.
     if cluster.species in {"human", "mouse"} and not any(gene.known for gene in cluster.markers):
         return f"0 of {len(cluster.markers)} markers were recognised as human or mouse genes."

@@ -27,6 +27,7 @@ CALIBRATION = (-3.18, 3.88, 0.55)
 
 _CONTRAST_WEIGHT = 1.2
 _MIN_CREDIT = 0.1
+_MIN_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -83,18 +84,22 @@ class Retrieval:
         return self.evidence[:, (self.vocabulary.covers[:, entry] * (self.posterior + 1e-30)).argmax()]
 
     def supports(self, entry: int) -> np.ndarray:
-        """Tell which genes are evidence for an entry, and are not more common outside the cluster."""
-        return (self.evidence_for(entry) >= SUPPORT) & self._enriched
+        """Tell which genes are evidence for an entry, and are found in clearly more of its cells."""
+        return (self.evidence_for(entry) >= SUPPORT) & (self._gains >= _MIN_GAIN)
 
     @cached_property
-    def _enriched(self) -> np.ndarray:
+    def _gains(self) -> np.ndarray:
         expression = self.cluster.expression
         fractions = (expression and expression.of(gene.key) for gene in self.genes)
-        return np.array([not pair or pair[0] >= pair[1] for pair in fractions], bool)
+        return np.array([pair[0] - pair[1] if pair else 1 for pair in fractions])
 
     def candidate(self, entry: int) -> Candidate:
         """Describe one of the vocabulary's entries for this cluster."""
         merit = self.supports(entry) * self.evidence_for(entry) / (1 + np.arange(len(self.genes)) / N_MARKERS)
+        if self.cluster.expression:
+            # A reader trusts the genes that they know, and that few other cells express.
+            canonical = set(map(str.upper, self.vocabulary.entries[entry].markers))
+            merit *= np.sqrt(np.abs(self._gains)) * [1 + (gene.key in canonical) for gene in self.genes]
         best = sorted(np.argsort(-merit, kind="stable")[:8].tolist())
         support = [self.genes[i].symbol for i in best if merit[i]]
         return Candidate(self.vocabulary.entries[entry], float(self.probability[entry]), support)

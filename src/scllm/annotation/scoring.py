@@ -30,8 +30,8 @@ WEIGHTS = {
     "matrix_evidence": 0.3,
     "matrix_umbrella": -1.5,
     "family_expressed": 8.0,
-    "canonical_absent": -3.0,
-    "negative_expressed": -3.0,
+    "defining_highest": 5.0,
+    "negative_expressed": -2.0,
     # Set by judgement.
     "within_parent": 4.0,
     "protein_evidence": 0.4,
@@ -44,6 +44,7 @@ FULLY_EXPRESSED = 0.55
 _HALF_RANK = 30
 _STATE_WEIGHT = 0.3
 _CANONICAL, _DEFINING = 10, 4
+_LOWEST_PEAK = 0.1
 _BATCH = 256
 
 
@@ -154,12 +155,15 @@ class Scorer:
         unmeasured = 1.0 if len(expression.columns) > 10_000 else 0.3
         weights = np.where(canonical == -1, unmeasured, canonical >= 0) + 1e-9
         inside = fraction[np.maximum(canonical, -1)]
+        # Against the cluster with the most, as sequencing depth sets how high a fraction can get.
+        peak = np.append(expression.peak, 0)[np.maximum(canonical, -1)]
+        relative = np.minimum(inside / np.maximum(peak, _LOWEST_PEAK), 1)
         # Subtypes differ in how abundant their markers are, so only the best of each family counts.
         expressed = np.zeros(families.max() + 1)
         np.maximum.at(expressed, families, np.average(np.sqrt(inside), 1, weights))
         return {
             "family_expressed": np.minimum(expressed[families], FULLY_EXPRESSED),
-            "canonical_absent": np.average(np.exp(-inside / 0.05)[:, :_DEFINING], 1, weights[:, :_DEFINING]),
+            "defining_highest": np.average(relative[:, :_DEFINING], 1, weights[:, :_DEFINING]),
             "negative_expressed": fraction[np.maximum(negative, -1)].sum(1) / ((negative >= 0).sum(1) + 1),
         }
 

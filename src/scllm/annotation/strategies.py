@@ -11,11 +11,12 @@ from scipy import special
 from scllm.annotation import checks, prompts
 from scllm.annotation.options import Options
 from scllm.annotation.parsing import UNKNOWN, parse
-from scllm.annotation.retrieval import Retrieval
+from scllm.annotation.retrieval import Candidate, Retrieval
 from scllm.annotation.verdict import Verdict, failed, unknown
 from scllm.knowledge import resolver
 from scllm.knowledge.genes import Gene
 from scllm.llm import Backend, Message, Question, Reply, Request, Run
+from scllm.markers.cluster import Expression
 
 # How far a local model's likelihoods move the atlas's log-probabilities.
 _LIKELIHOOD_WEIGHT = 0.3
@@ -46,6 +47,8 @@ def from_atlas(retrieval: Retrieval, entry: int | None = None) -> Verdict:
         if cited
         else f"The markers together fit {chosen.kind.label} best, though none is specific to it."
     )
+    if expression and (shared := _shared_markers(chosen, expression)):
+        reason += f" It also expresses the type's canonical {', '.join(shared)}."
     entries, chances = retrieval.vocabulary.entries, retrieval.probability
     others = [
         f"{entries[i].label} ({chances[i]:.0%})"
@@ -55,6 +58,15 @@ def from_atlas(retrieval: Retrieval, entry: int | None = None) -> Verdict:
     if others:
         reason += f" Also possible: {', '.join(others[:3])}."
     return Verdict(chosen.kind.label, chosen.kind.id, retrieval.confidence(entry), rationale=reason)
+
+
+def _shared_markers(chosen: Candidate, expression: Expression) -> list[str]:
+    """Return defining genes that are expressed but are no markers, since other clusters have them too."""
+    cited = set(map(str.upper, chosen.support))
+    found = [
+        (gene, expression.of(gene.upper())) for gene in chosen.kind.markers[:4] if gene.upper() not in cited
+    ]
+    return [f"{gene} ({pair[0]:.0%})" for gene, pair in found if pair and pair[0] >= 0.2]
 
 
 @dataclass(frozen=True)

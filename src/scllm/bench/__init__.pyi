@@ -14,12 +14,13 @@ from ._metrics import score
 from ._own import compare, from_anndata
 from ._report import Scores
 from ._soar import SoarResult, soar, soar_published, soar_stored
-from .multiome import soar_multiome
+from .multiome import MultiomeResult, soar_multiome
 
 __all__ = [
     "ArenaResult",
     "CellResponse",
     "KnowledgeCell",
+    "MultiomeResult",
     "Scores",
     "SoarResult",
     "arena",

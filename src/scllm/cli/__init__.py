@@ -53,5 +53,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("error", error)
         return 1
     except KeyboardInterrupt:
-        _say("stopped", "finished requests are cached, so the same command resumes.")
+        _say("stopped", "interrupted; any finished requests are cached.")
         return 130

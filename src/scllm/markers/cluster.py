@@ -21,6 +21,8 @@ class Expression:
     """The position of each gene, by its atlas key."""
     fraction: np.ndarray
     fraction_rest: np.ndarray
+    peak: np.ndarray
+    """The fraction in the cluster that has the highest."""
 
     def of(self, key: str) -> tuple[float, float] | None:
         """Return the fractions of cells expressing a gene, inside and outside, if it was measured."""
@@ -38,6 +40,8 @@ class Cluster:
     species: str
     tissue: str | None = None
     n_cells: int | None = None
+    n_clear: int | None = None
+    """How many of the markers stand out from noise, if that is known."""
     expression: Expression | None = None
     strongest: Sequence[Gene] = ()
     """Markers by the size of their difference. The t-test also ranks steady, faint differences high."""
@@ -61,7 +65,7 @@ class Cluster:
     def informative(self) -> list[Gene]:
         """The markers that can say something of identity, each gene once."""
         first: dict[str, Gene] = {}
-        for gene in self.markers:
+        for gene in self.markers[: self.n_clear]:
             if not gene.kind:
                 first.setdefault(gene.symbol, gene)
         return list(first.values())

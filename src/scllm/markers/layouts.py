@@ -47,10 +47,10 @@ STATISTICS = {
 _WIDE = {
     role: re.compile(rf"(.+?)(?:{suffix})", re.IGNORECASE)
     for role, suffix in {
-        "gene": "_n(?:ames)?",
-        "score": "_s(?:cores)?|[ ._]weight",
-        "p": "_p(?:vals(?:_adj)?)?|(?:.adjusted)?[ ._]p.value",
-        "change": "_l(?:ogfoldchanges)?|.log2.fold.change",
+        "gene": "[ _]n(?:ames)?",
+        "score": "[ _]s(?:cores)?|[ ._]weight",
+        "p": "[ _]p(?:vals(?:.adj)?)?|(?:.adjusted)?[ ._]p.value",
+        "change": "[ _]l(?:ogfoldchanges)?|.log2.fold.change",
     }.items()
 }
 
@@ -67,20 +67,23 @@ def _wide_columns(cells: Sequence[str]) -> dict[str, dict[str, int]]:
         for role, pattern in _WIDE.items():
             if found := pattern.fullmatch(cell):
                 clusters.setdefault(found[1], {}).setdefault(role, i)
-    has_genes = find_column(cells, _GENE) is not None
-    complete = {name: roles for name, roles in clusters.items() if has_genes or "gene" in roles}
+    has_genes = find_column(cells, _GENE) is not None or any("gene" in roles for roles in clusters.values())
     # One lone match, such as "adjusted p-value", is an ordinary column.
-    return complete if sum(map(len, complete.values())) > 1 and find_column(cells, _CLUSTER) is None else {}
+    is_wide = has_genes and sum(map(len, clusters.values())) > 1 and find_column(cells, _CLUSTER) is None
+    return clusters if is_wide else {}
 
 
 def from_headed(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """Read a table that :func:`is_header` accepts. Without a cluster column it is one cluster, `name`."""
     gene_column = find_column(table.columns, _GENE)
     if wide := _wide_columns(list(table.columns)):
-        shared = {"gene": gene_column or 0}
-        return pd.concat(
-            _select(table, shared | roles).assign(cluster=cluster) for cluster, roles in wide.items()
-        )
+        parts = []
+        for cluster, columns in wide.items():
+            columns = columns if gene_column is None else {"gene": gene_column} | columns
+            if "gene" not in columns or (part := _select(table, columns)).empty:
+                raise ValueError(f"the cluster {cluster!r} has no genes")
+            parts.append(part.assign(cluster=cluster))
+        return pd.concat(parts)
     roles = {
         role: find_column(table.columns, names) for role, names in {"cluster": _CLUSTER, **STATISTICS}.items()
     }

@@ -1,7 +1,7 @@
 """Ranked markers of an AnnData's clusters, as a table or as evidence for annotation."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -77,6 +77,11 @@ def clusters(
     columns = features.columns(summary.sums[:, :, 0].sum(0))
     depths = summary.sums[:-1, :, 2] @ summary.matrix.genes / summary.sizes[:-1]
     typical_depth = max(float(np.median(depths)), 1)
+    # Shrunk, so that a cluster of a few cells does not set the peak.
+    shrunk = (
+        summary.fractions(summary.averages(i)[0]) * n / (n + 5) for i, n in enumerate(summary.sizes[:-1])
+    )
+    peak = reduce(np.maximum, shrunk)
     contrast = partial(_contrast, summary, features)
     found = []
     for i, name in enumerate(summary.names):
@@ -88,15 +93,16 @@ def clusters(
             scores, np.union1d(top(scores, features.all, n), top(scores, features.informative, n)), 2 * n
         )
         best = best[scores[best] > 0] if summary.sizes[i] >= MIN_CELLS else best[:0]
-        fractions = Expression(columns, own[2].astype(np.float32), rest[2].astype(np.float32))
+        fractions = Expression(columns, summary.fractions(own), summary.fractions(rest), peak)
         found.append(
             Cluster(
                 name,
                 [features.genes[column] for column in best],
                 features.species,
                 tissues[i],
+                n_clear=int((scores[best] > _MIN_SCORE).sum()),
                 n_cells=int(summary.sizes[i]),
-                expression=fractions if summary.has_fractions else None,
+                expression=None if summary.matrix.kind == SCALED else fractions,
                 strongest=_strongest(features, scores, own[0] - rest[0]) if len(best) else [],
                 contrast=contrast,
                 relative_depth=depths[i] / typical_depth if summary.has_fractions else None,

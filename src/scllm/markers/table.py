@@ -107,6 +107,8 @@ def _as_text(cell: Any) -> str:
 def _clusters(long: pd.DataFrame, species: str | None, tissue: str | None) -> list[Cluster]:
     long = long.reset_index(drop=True)
     names = long["cluster"].astype(object).map(_as_text, na_action="ignore").replace("", None)
+    if names.dropna().str.fullmatch(r"\d+[.,]0+").all():
+        names = names.str.replace(r"[.,]0+", "", regex=True)
     if names.isna().any():
         # Merged cells give a name on each cluster's first row only.
         if not names.dropna().is_unique or pd.isna(names.iloc[0]):
@@ -131,7 +133,7 @@ def _ranked(long: pd.DataFrame) -> pd.DataFrame:
         long = long.assign(gain=long["fraction"] - long["fraction_rest"])
     long = long.dropna(axis=1, how="all")
     if signed := [column for column in ("change", "score", "gain") if column in long]:
-        long = long[long[signed[0]] > 0]
+        long = long[~(long[signed[0]] <= 0)]
     # Strong markers tie at p = 0, and among them the largest fold changes belong to rare genes.
     ascending = {"score": False, "rank": True, "p": True, "gain": False, "change": False}
     keys = {column: up for column, up in ascending.items() if column in long}

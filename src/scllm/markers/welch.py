@@ -67,6 +67,18 @@ class Summary:
         own, pool = self.sums[i, columns], self._pools[i][0]
         return (own / max(self.sizes[i], 1)).T, ((pool[columns] - own) / max(self.n_compared(i), 1)).T
 
+    def fractions(self, averages: np.ndarray) -> np.ndarray:
+        """Return the fraction of cells expressing each gene; for translated RNA, the expected fraction."""
+        if self._residual is None:
+            return averages[2].astype(np.float32)
+        return np.clip(averages[0] / self._level_when_expressed, 0, 1).astype(np.float32)
+
+    @cached_property
+    def _level_when_expressed(self) -> np.ndarray:
+        # For values that are zero or near one level, that level is the mean square over the mean.
+        mean, square, _ = (self.sums.sum(0) / self.sizes.sum()).T
+        return np.maximum(square + self._residual, 1e-9) / np.maximum(mean, 1e-9)
+
     def test(self, i: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the t statistic of every feature, and its degrees of freedom."""
         own, rest = self.averages(i)
