@@ -42,9 +42,8 @@ def test_a_server_that_fails_a_fifth_of_its_requests(server):
         table = annotate_markers(MANY, server.llm(max_retries=1, concurrency=32))
     done = table[table["status"] == "ok"]
     assert done["label"].to_list() == [f"cell {name}" for name in done.index]
-    assert table.drop(done.index)[["status", "label"]].drop_duplicates().to_numpy().tolist() == [
-        ["failed", None]
-    ]
+    rest = table.drop(done.index)
+    assert (set(rest["status"]), rest["label"].count()) == ({"failed"}, 0)
     server.reply, server.calls = own_label, []
     assert annotate_markers(MANY, server.llm())["label"].to_list() == [f"cell {name}" for name in MANY]
     assert len(server.calls) == 500 - len(done) < 30

@@ -116,7 +116,7 @@ def test_one_cluster_fails_for_good(server, trouble):
     for _ in range(2):
         with pytest.warns(scllm.ScllmWarning, match="1 of 3 clusters \\('nk'\\)") as caught:
             table = annotate_markers(MARKERS, server.llm(max_retries=0))
-        assert (len(caught), table["label"].to_list()) == (1, ["B cell", "T cell", None])
+        assert (len(caught), table["label"].fillna("").to_list()) == (1, ["B cell", "T cell", ""])
     server.calls.clear()
     server.reply = lambda call: by_markers(call.prompt)
     assert annotate_markers(MARKERS, server.llm())["label"].to_list() == LABELS
