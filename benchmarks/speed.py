@@ -102,12 +102,20 @@ class Bench:
                     yield f"  with imports: {ours['with_imports']:.1f} and {theirs['with_imports']:.1f} s"
 
     def local(self) -> Iterator[str]:
-        """SmolLM2-135M on 16 chain-of-thought prompts."""
+        """SmolLM2-135M on 16 chain-of-thought prompts, greedily."""
         for max_tokens in (64, 512):
-            ours = self._task("local_model", self._lists(16), max_tokens)
-            yield f"replies of {ours['lengths'][0]} to {ours['lengths'][-1]} tokens: {ours['seconds']:.1f} s"
+            yield from self._local(max_tokens, 0)
+
+    def sampled(self) -> Iterator[str]:
+        """The same prompts with SOAR's sampling, where each side writes replies of its own."""
+        yield from self._local(1024, 0.6)
+
+    def _local(self, max_tokens: int, temperature: float) -> Iterator[str]:
+        ours = self._task("local_model", self._lists(16), max_tokens, temperature)
+        yield f"{_lengths(ours['lengths'])}: {ours['seconds']:.1f} s"
+        yield _ratio(f"pipeline, one batch, {_lengths(ours['batch_lengths'])}", ours["batch"], ours)
+        if ours["single"]:
             yield _ratio("pipeline, one at a time", ours["single"], ours)
-            yield _ratio("pipeline, one batch", ours["batch"], ours)
 
     def small(self) -> Iterator[str]:
         """Marker lists, scoring and start-up."""
@@ -135,6 +143,10 @@ class Bench:
             path = simulate.write_cells(self.folder / "scale.h5ad", **(usual | change), logged=False)
             ours = self._task("command", "annotate", path, "--out", "table.csv")
             yield f"{usual | change}: {ours['seconds']:.1f} s, {ours['gb']:.2f} GB"
+
+
+def _lengths(tokens: list[int]) -> str:
+    return f"replies of {min(tokens)} to {max(tokens)} tokens, {sum(tokens):,} in all"
 
 
 def _ratio(peer: str, seconds: float, ours: dict) -> str:

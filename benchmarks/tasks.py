@@ -92,9 +92,9 @@ def with_llm(tool: str, url: str, path: str) -> dict:
     return {"seconds": seconds, "with_imports": time.perf_counter() - start}
 
 
-def local_model(path: str, max_tokens: str) -> dict:
-    """Answer SOAR's first chain-of-thought prompt for 16 lists, greedily so that all write the same."""
-    from transformers import pipeline
+def local_model(path: str, max_tokens: str, temperature: str) -> dict:
+    """Answer SOAR's first chain-of-thought prompt for 16 lists. At temperature 0 all write the same."""
+    from transformers import pipeline, set_seed
 
     from scllm.llm import Question, Request, Run, Transformers
     from scllm.tl import annotate_markers
@@ -102,19 +102,23 @@ def local_model(path: str, max_tokens: str) -> dict:
     llm = Transformers(SMOLLM, device="cpu")
     llm.max_attempts = 1
     plan = annotate_markers(json.loads(Path(path).read_text()), llm, strategy="cot", dry_run=True)
-    chats = plan.prompts["messages"].to_list()[:16]
+    chats = plan.prompts["messages"].to_list()
     peer = pipeline("text-generation", SMOLLM, dtype="float32", device="cpu")
     peer.tokenizer.padding_side = "left"
-    options = {"do_sample": False, "max_new_tokens": int(max_tokens)}
     Run().ask(llm, [Question(Request(chats[0], max_tokens=2))])
     peer(chats[0], max_new_tokens=2)
-    replies = []
-    questions = [Question(Request(chat, max_tokens=int(max_tokens))) for chat in chats]
+
+    sampling = {"temperature": float(temperature), "top_p": 0.9, "top_k": 50} if float(temperature) else {}
+    options = {"do_sample": bool(sampling), "max_new_tokens": int(max_tokens), **sampling}
+    questions = [Question(Request(chat, int(max_tokens), **sampling)) for chat in chats]
+    ours, theirs = [], []
+    set_seed(0)
     return {
-        "seconds": timed(lambda: replies.extend(Run().ask(llm, questions))),
-        "single": timed(lambda: [peer(chat, **options) for chat in chats]),
-        "batch": timed(lambda: peer(chats, batch_size=16, **options)),
-        "lengths": sorted(reply.completion_tokens for reply in replies),
+        "seconds": timed(lambda: ours.extend(Run().ask(llm, questions))),
+        "batch": timed(lambda: theirs.extend(peer(chats, batch_size=16, **options))),
+        "single": None if sampling else timed(lambda: [peer(chat, **options) for chat in chats]),
+        "lengths": [reply.completion_tokens for reply in ours],
+        "batch_lengths": [len(peer.tokenizer.encode(r[0]["generated_text"][-1]["content"])) for r in theirs],
     }
 
 

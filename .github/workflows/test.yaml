@@ -36,7 +36,7 @@ jobs:
       - run: pip install uv
       - run: uv pip install --system --torch-backend cpu -e ".[${{ matrix.extras }}]" ${{ matrix.flags }}
       - run: python -m nltk.downloader wordnet
-      - run: pytest
+      - run: pytest -n 3 --dist loadgroup
 
   lint:
     runs-on: ubuntu-latest

@@ -53,7 +53,7 @@ def mdata():
 @pytest.fixture(scope="session")
 def quick():
     """Make a small model that trains in about a second."""
-    pytest.importorskip("torch")
+    pytest.importorskip("lightning")
     small = {"n_latent": 6, "n_hidden": 32, "max_epochs": 3, "progress": False, "accelerator": "cpu"}
     return lambda **options: scllm.scact.ScACT(**small | options)
 

@@ -11,6 +11,7 @@ import pytest
 import scllm
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("lightning")
 
 
 def renamed(atac, pattern, shift=0):

@@ -14,6 +14,7 @@ from scipy import sparse, special, stats
 import scllm
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("lightning")
 
 
 @pytest.fixture
