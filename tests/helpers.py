@@ -45,3 +45,8 @@ def saved_and_loaded(data, folder, suffix):
 
 def assert_same_table(left, right):
     pd.testing.assert_frame_equal(left, right, check_dtype=False, check_index_type=False)
+
+
+def own_warnings(caught):
+    """Return scllm's own warnings. A collected socket of an earlier test may have warned too."""
+    return [str(warning.message) for warning in caught if warning.category is scllm.ScllmWarning]

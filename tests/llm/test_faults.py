@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Event
 
 import pytest
-from helpers import MARKERS, ONE, by_markers
+from helpers import MARKERS, ONE, by_markers, own_warnings
 from loopback import DROP, Raw, completion, error
 
 import scllm
@@ -138,7 +138,7 @@ def test_a_cache_that_cannot_be_written(server, cache, monkeypatch, trouble):
     server.reply = lambda call: by_markers(call.prompt)
     with pytest.warns(scllm.ScllmWarning, match="could not be cached") as caught:
         table = annotate_markers(MARKERS, server.llm(), strategy="cot")
-    assert (len(caught), set(table["status"]), list(cache.rglob("*.json"))) == (1, {"ok"}, [])
+    assert (len(own_warnings(caught)), set(table["status"]), list(cache.rglob("*.json"))) == (1, {"ok"}, [])
 
 
 @pytest.mark.parametrize("status", [200, 500])

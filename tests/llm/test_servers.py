@@ -8,7 +8,7 @@ import time
 from threading import Barrier
 
 import pytest
-from helpers import MARKERS, ONE, annotated, by_markers
+from helpers import MARKERS, ONE, annotated, by_markers, own_warnings
 from loopback import DROP, Raw, completion, error
 
 import scllm
@@ -116,7 +116,10 @@ def test_one_cluster_fails_for_good(server, trouble):
     for _ in range(2):
         with pytest.warns(scllm.ScllmWarning, match="1 of 3 clusters \\('nk'\\)") as caught:
             table = annotate_markers(MARKERS, server.llm(max_retries=0))
-        assert (len(caught), table["label"].fillna("").to_list()) == (1, ["B cell", "T cell", ""])
+        assert (len(own_warnings(caught)), table["label"].fillna("").to_list()) == (
+            1,
+            ["B cell", "T cell", ""],
+        )
     server.calls.clear()
     server.reply = lambda call: by_markers(call.prompt)
     assert annotate_markers(MARKERS, server.llm())["label"].to_list() == LABELS
@@ -220,7 +223,7 @@ def test_a_key_goes_to_its_server_and_nowhere_else(server, pbmc, tmp_path, cache
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert sum(cache in path.parents for path in files) == 8
     assert [path for path in files if KEY.encode() in path.read_bytes()] == []
-    assert KEY not in f"{llm!r} {llm.settings()} {caught[0].message} {caplog.text}"
+    assert KEY not in f"{llm!r} {llm.settings()} {own_warnings(caught)} {caplog.text}"
 
 
 def test_azure(server, monkeypatch):
