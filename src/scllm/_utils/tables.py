@@ -64,9 +64,10 @@ def find_column(columns: Iterable[object], names: Sequence[str]) -> int | None:
     return next((headings.index(name) for name in names if name in headings), None)
 
 
-def _check_size(path: Path, size: int) -> None:
+def check_file_size(path: Path, size: int, kind: str = "a table") -> None:
+    """Refuse a file whose content is past the limit."""
     if size > MAX_BYTES:
-        raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for a table.")
+        raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for {kind}.")
 
 
 def _tidy(rows: Iterable[Iterable[str]]) -> Rows:
@@ -77,7 +78,7 @@ def _read_workbook(path: Path) -> dict[str, Rows]:
     from openpyxl import load_workbook
 
     with ZipFile(path) as archive:
-        _check_size(path, sum(member.file_size for member in archive.infolist()))
+        check_file_size(path, sum(member.file_size for member in archive.infolist()))
     with path.open("rb") as file:
         return {
             sheet.title: _tidy(("" if cell is None else str(cell) for cell in row) for row in sheet.values)
@@ -88,10 +89,10 @@ def _read_workbook(path: Path) -> dict[str, Rows]:
 def _read_text(path: Path) -> Rows:
     from charset_normalizer import from_bytes
 
-    _check_size(path, path.stat().st_size)
+    check_file_size(path, path.stat().st_size)
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
-    _check_size(path, len(content))
+    check_file_size(path, len(content))
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if decoded is None or "\0" in str(decoded):
         raise ValueError(f"{path} is not a text table. Save it as CSV (UTF-8), TSV or xlsx.")

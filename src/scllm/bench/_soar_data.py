@@ -10,7 +10,7 @@ import pandas as pd
 
 from scllm._utils.errors import listing
 from scllm._utils.files import StrPath, fetch_github
-from scllm._utils.tables import MAX_BYTES, find_column, find_table, heading, read_rows
+from scllm._utils.tables import check_file_size, find_column, find_table, heading, read_rows
 from scllm.bench._agreement import HouJi
 from scllm.bench._report import references
 from scllm.knowledge.genes import split_names
@@ -107,8 +107,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _read_json(path: Path) -> pd.DataFrame:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for a table.")
+    check_file_size(path, path.stat().st_size)
     try:
         return pd.DataFrame(json.loads(path.read_bytes()))
     except ValueError as error:

@@ -18,10 +18,7 @@ from scllm.bench.translation import Judge, split
 from scllm.knowledge import resolver
 from scllm.llm import LLM
 from scllm.markers import ranking
-from scllm.markers.features import Features
 from scllm.markers.groups import partition
-from scllm.markers.matrix import choose_matrix
-from scllm.markers.welch import Summary
 from scllm.scact.links import Links
 from scllm.scact.model import ScACT
 
@@ -145,9 +142,7 @@ def soar_multiome(
 def _annotate(
     cells: AnnData, types: list[str], options: Options, tissue: str | None, species: str | None
 ) -> pd.DataFrame:
-    matrix, groups = choose_matrix(cells), partition(cells.obs["cell_type"])
-    features = Features(matrix, cells.var, species=species)
-    clusters = ranking.clusters(Summary(matrix, groups), features, [tissue] * len(groups.names))
+    clusters = ranking.from_anndata(cells, partition(cells.obs["cell_type"]), tissue=tissue, species=species)
     return annotation.annotate([cluster for cluster in clusters if cluster.name in types], options).clusters
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from scllm._utils.errors import listing
 from scllm._utils.files import fetch_github
-from scllm._utils.tables import MAX_BYTES, find_column, find_table, heading, read_rows
+from scllm._utils.tables import check_file_size, find_column, find_table, heading, read_rows
 from scllm.bench._arena.cell import MAX_MARKERS, CellResponse, KnowledgeCell, identify, symbols
 from scllm.knowledge import ontology
 from scllm.knowledge.genes import split_names
@@ -213,8 +213,7 @@ def _naming(path: Path, item: str) -> Iterator[None]:
 
 
 def _read_bytes(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} holds more than {MAX_BYTES >> 20} MiB, the limit for a data file.")
+    check_file_size(path, path.stat().st_size, "a data file")
     return path.read_bytes()
 
 
